@@ -1,0 +1,45 @@
+"""Verified, cached installs of GPU libraries.
+
+The names here, with `buildkit.testing` and `buildkit.backend`, are the whole public API. Each loads on first use.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .build.steps import Build as Build
+    from .hooks import hookimpl as hookimpl
+    from .model.errors import BuildkitError as BuildkitError
+    from .model.errors import FetchError as FetchError
+    from .model.errors import Refused as Refused
+    from .model.pins import Stack as Stack
+    from .model.places import Origin as Origin
+    from .model.places import Remote as Remote
+    from .model.recipe import Option as Option
+    from .model.recipe import Provides as Provides
+    from .model.recipe import Recipe as Recipe
+    from .model.recipe import Spec as Spec
+
+_HOMES = {
+    "Build": "build.steps",
+    "BuildkitError": "model.errors",
+    "FetchError": "model.errors",
+    "Option": "model.recipe",
+    "Origin": "model.places",
+    "Provides": "model.recipe",
+    "Recipe": "model.recipe",
+    "Refused": "model.errors",
+    "Remote": "model.places",
+    "Spec": "model.recipe",
+    "Stack": "model.pins",
+    "hookimpl": "hooks",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'buildkit' has no attribute {name!r}")
+    return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)

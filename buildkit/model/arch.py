@@ -1,0 +1,156 @@
+"""GPU architectures as values, and the way each build system wants them written."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+
+import msgspec
+
+from .version import Version
+
+
+class CudaArch(msgspec.Struct, frozen=True, order=True):
+    """An NVIDIA target: machine code (`real`), PTX, or both."""
+
+    major: int
+    minor: int
+    suffix: str = ""
+    real: bool = True
+    ptx: bool = False
+
+    @property
+    def base(self) -> str:
+        """The compute capability alone: `9.0`."""
+        return f"{self.major}.{self.minor}"
+
+    @property
+    def sm(self) -> str:
+        """As nvcc numbers it: `90a`."""
+        return f"{self.major}{self.minor}{self.suffix}"
+
+    def __str__(self) -> str:
+        if not self.real:
+            return f"compute_{self.sm}"
+        return f"{self.base}{self.suffix}{'+PTX' if self.ptx else ''}"
+
+    def holds(self, wanted: Arch) -> bool:
+        """Tell whether this code is all that `wanted` asks for."""
+        return (
+            isinstance(wanted, CudaArch)
+            and self.sm == wanted.sm
+            and self.real >= wanted.real
+            and self.ptx >= wanted.ptx
+        )
+
+    def runs_on(self, gpu: Arch) -> bool:
+        """Apply NVIDIA's rules: machine code serves later minors, plain PTX all later GPUs, `a` code only its own."""
+        if not isinstance(gpu, CudaArch):
+            return False
+        if self.suffix == "a":
+            return self.base == gpu.base
+        if self.major == gpu.major:
+            return self.minor <= gpu.minor
+        return self.ptx and not self.suffix and self.major < gpu.major
+
+
+class RocmArch(msgspec.Struct, frozen=True, order=True):
+    """An AMD target: a gfx name, with features such as `xnack-`."""
+
+    base: str
+    features: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return ":".join((self.base, *self.features))
+
+    def holds(self, wanted: Arch) -> bool:
+        return self == wanted
+
+    def runs_on(self, gpu: Arch) -> bool:
+        """Code that leaves a feature open runs with either setting of it."""
+        return isinstance(gpu, RocmArch) and self.base == gpu.base and set(self.features) <= set(gpu.features)
+
+
+Arch = CudaArch | RocmArch
+
+
+def arch_matches(arch: Arch, patterns: Iterable[str]) -> bool:
+    """Judge an arch by its base name against ranges (`>=7.5`, `8`) and gfx globs (`gfx11*`)."""
+    if isinstance(arch, RocmArch):
+        return any(fnmatchcase(arch.base, pattern) for pattern in patterns)
+    return any(not pattern.startswith("gfx") and Version(arch.base).matches(pattern) for pattern in patterns)
+
+
+class Archs:
+    """A canonical arch list: sorted, without repeats, with the machine code and PTX of one target merged."""
+
+    def __init__(self, archs: Iterable[Arch] = ()) -> None:
+        cuda: dict[str, CudaArch] = {}
+        rocm = set()
+        for arch in archs:
+            if isinstance(arch, RocmArch):
+                rocm.add(arch)
+            else:
+                seen = cuda.get(arch.sm, arch)
+                cuda[arch.sm] = msgspec.structs.replace(arch, real=arch.real or seen.real, ptx=arch.ptx or seen.ptx)
+        self.cuda = tuple(sorted(cuda.values()))
+        self.rocm = tuple(sorted(rocm))
+
+    @property
+    def names(self) -> list[str]:
+        """The canonical spellings: `8.0`, `12.0+PTX`, `gfx90a:xnack-`."""
+        return [str(arch) for arch in self]
+
+    @property
+    def cmake(self) -> str:
+        """For CMAKE_CUDA_ARCHITECTURES or CMAKE_HIP_ARCHITECTURES."""
+        kinds = {(True, True): "", (True, False): "-real", (False, True): "-virtual"}
+        return ";".join([*(arch.sm + kinds[arch.real, arch.ptx] for arch in self.cuda), *map(str, self.rocm)])
+
+    @property
+    def flags(self) -> list[str]:
+        """The arguments of nvcc or hipcc."""
+        return [
+            f"-gencode=arch=compute_{arch.sm},code={code}_{arch.sm}"
+            for arch in self.cuda
+            for code, wanted in (("sm", arch.real), ("compute", arch.ptx))
+            if wanted
+        ] + [f"--offload-arch={arch}" for arch in self.rocm]
+
+    @property
+    def gencode(self) -> str:
+        """`flags` as one value, for a Makefile."""
+        return " ".join(self.flags)
+
+    @property
+    def torch(self) -> str:
+        """For TORCH_CUDA_ARCH_LIST, which cannot ask for PTX without machine code, or PYTORCH_ROCM_ARCH."""
+        cuda = (str(msgspec.structs.replace(arch, real=True)) for arch in self.cuda)
+        return ";".join([*cuda, *map(str, self.rocm)])
+
+    def lacks(self, wanted: Iterable[Arch]) -> Archs:
+        """Return the wanted archs that this list does not hold."""
+        return Archs(arch for arch in wanted if not any(mine.holds(arch) for mine in self))
+
+    def cannot_run(self, wanted: Iterable[Arch]) -> Archs:
+        """Return the wanted GPUs on which none of this code runs."""
+        return Archs(arch for arch in wanted if not any(mine.runs_on(arch) for mine in self))
+
+    def __iter__(self) -> Iterator[Arch]:
+        yield from self.cuda
+        yield from self.rocm
+
+    def __len__(self) -> int:
+        return len(self.cuda) + len(self.rocm)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Archs) and self.names == other.names
+
+    def __hash__(self) -> int:
+        return hash((self.cuda, self.rocm))
+
+    def __str__(self) -> str:
+        return ";".join(self.names)
+
+    def __repr__(self) -> str:
+        return f"Archs({str(self)!r})"

@@ -1,0 +1,148 @@
+"""The facts of a recipe, as its pins.toml states them: releases, sources, patches and limits."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+import msgspec
+
+from .version import Version
+
+OptionValue = bool | int | str | list[str]
+Sha256 = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{64}$")]
+
+
+class Table(msgspec.Struct, frozen=True, kw_only=True, rename="kebab", forbid_unknown_fields=True, omit_defaults=True):
+    """A table of a TOML file that people write."""
+
+
+class When(Table, frozen=True, kw_only=True):
+    """A condition on the request. Every field that is set must hold; `arch` holds if any arch asked for matches."""
+
+    versions: str = ""
+    cpu: str = ""
+    gpu: str = ""
+    cuda: str = ""
+    rocm: str = ""
+    torch: str = ""
+    python: str = ""
+    arch: list[str] = []
+    options: dict[str, OptionValue] = {}
+
+
+class Limit(Table, frozen=True, kw_only=True):
+    """What a release needs, wherever `when` holds. Here every arch asked for must match `arch`."""
+
+    name: str
+    reason: str
+    when: When = When()
+    cuda: str = ""
+    rocm: str = ""
+    torch: str = ""
+    python: str = ""
+    gcc: str = ""
+    glibc: str = ""
+    cpu: list[str] = []
+    arch: list[str] = []
+
+
+class Archive(Table, frozen=True, kw_only=True):
+    """One file to download. Each URL gives the same bytes."""
+
+    url: str | list[str]
+    sha256: Sha256
+    into: str = ""
+    """The folder of the source tree that receives it."""
+    unpack: bool = True
+    when: When = When()
+
+    @property
+    def urls(self) -> list[str]:
+        return [self.url] if isinstance(self.url, str) else self.url
+
+    @property
+    def filename(self) -> str:
+        return self.urls[0].split("?")[0].split("#")[0].rstrip("/").rpartition("/")[2].rpartition(":")[2]
+
+
+class Source(Table, frozen=True, kw_only=True):
+    """One way to get a release's files: a git commit or a local folder, archives laid over it, or archives alone."""
+
+    name: str = "upstream"
+    archives: list[Archive] = []
+    git: str = ""
+    commit: str = ""
+    tag: str = ""
+    """A tag or branch of a project file, until the lock file gives its commit."""
+    submodules: bool = True
+    path: str = ""
+    prebuilt: bool = False
+    """The files are a vendor's binaries: nothing is compiled."""
+    when: When = When()
+
+
+class Patch(Table, frozen=True, kw_only=True):
+    """A file in the recipe's patches/ folder, applied with -p1."""
+
+    file: str
+    when: When = When()
+
+
+class SystemNeed(Table, frozen=True, kw_only=True):
+    """A program or header that the build takes from the machine, and the packages that have it."""
+
+    program: str = ""
+    header: str = ""
+    debian: str
+    rhel: str
+    when: When = When()
+
+
+class Release(Table, frozen=True, kw_only=True):
+    """One version. Its sources are alternatives that give the same install, tried in order."""
+
+    version: str
+    aliases: list[str] = []
+    built: str = ""
+    """On what the real upstream files were built or installed, and passed the proof. Empty if they never were."""
+    sources: list[Source] = msgspec.field(default_factory=list, name="source")
+    facts: dict[str, Any] = {}
+    """Data for the recipe's own steps."""
+
+    def matches(self, versions: str) -> bool:
+        """Tell whether a request for `versions` may take this release. One that is only a commit must be named."""
+        version = Version(self.version)
+        return version.matches(versions, aliases=self.aliases) and bool(version.numbers or "==" in versions)
+
+
+class Pins(Table, frozen=True, kw_only=True):
+    """A whole pins.toml."""
+
+    schema: int = 1
+    homepage: str = ""
+    license: str = ""
+    notice: str = ""
+    """Terms that the user accepts by downloading. Each different notice is shown once."""
+    releases: list[Release] = msgspec.field(default_factory=list, name="release")
+    limits: list[Limit] = msgspec.field(default_factory=list, name="limit")
+    patches: list[Patch] = msgspec.field(default_factory=list, name="patch")
+    system: list[SystemNeed] = []
+
+
+class StackSet(Table, frozen=True, kw_only=True):
+    """The packages of a stack for some CUDA or ROCm releases."""
+
+    cuda: str = ""
+    rocm: str = ""
+    packages: list[str]
+    arch: str | dict[str, str] = ""
+    """The default arch list, or one for each CPU family."""
+    options: dict[str, dict[str, OptionValue]] = {}
+
+
+class Stack(Table, frozen=True, kw_only=True):
+    """Versions that belong together. The first set that fits the target applies."""
+
+    name: str = ""
+    description: str = ""
+    sets: list[StackSet] = msgspec.field(default_factory=list, name="set")

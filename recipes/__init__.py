@@ -1,0 +1,1 @@
+"""The recipes that ship with buildkit. They use its public API only."""
