@@ -6,6 +6,9 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
+    from pathlib import Path
+
     import requests
 
 
@@ -17,3 +20,32 @@ class Origin:
     def urls(self, locator: str, *, session: requests.Session) -> Iterable[str]:
         """Yield URLs to try in order. Any look-up goes through `session`. Raise FetchError to say why there is none."""
         raise NotImplementedError
+
+
+class Remote:
+    """Carries named files to and from a shared place. The core packs, signs and checks them.
+
+    A name is at most 128 letters, digits, dots, dashes and underscores. Methods may be called from several threads.
+    They raise FileNotFoundError for a name that is absent, and FetchError or another OSError for any other trouble.
+    """
+
+    schemes: tuple[str, ...]
+    network = True
+    """False if file permissions guard the place, so that it may be used without trusted keys."""
+
+    def __init__(self, url: str, *, session: requests.Session) -> None:
+        """Raise Refused if the URL cannot work, and contact nothing. `session` has the machine's TLS and proxies."""
+        self.url = url
+        self.session = session
+
+    def read(self, name: str) -> AbstractContextManager[Iterable[bytes]]:
+        """Stream a file in pieces. The caller may leave after the first few."""
+        raise NotImplementedError
+
+    def write(self, name: str, file: Path) -> None:
+        """Publish a file, so that a reader gets the old one or all of the new one. A read-only kind leaves this out."""
+        raise NotImplementedError
+
+    def names(self, prefix: str) -> Iterable[str]:
+        """Yield the names that start with `prefix`. A kind that cannot list leaves this out."""
+        return ()

@@ -1,0 +1,1 @@
+"""Share artifacts between machines: packing, signing and checking. Plugins do the transport."""

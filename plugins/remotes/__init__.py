@@ -1,0 +1,10 @@
+"""The bundled kinds of remote artifact cache: a folder, a web server, S3 and an OCI registry."""
+
+from __future__ import annotations
+
+from buildkit import Remote, hookimpl
+
+
+@hookimpl
+def buildkit_remotes() -> list[type[Remote]]:
+    return []
