@@ -1,0 +1,1 @@
+"""Get sources: download, git, unpack, patch."""

@@ -1,0 +1,145 @@
+"""Get a file by its digest: from the cache, from the folder of `--sources`, or from the first route that has it."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..model.errors import BuildkitError, FetchError
+from ..model.pins import Archive
+from ..model.places import Origin
+from ..model.report import Reporter
+from .hosts import Cancelled, Failure, Hosts, WrongContent
+from .limits import Limits
+from .local import file_digest
+from .routes import Policy, Route, local_path, printable
+from .secrets import redact
+from .shelf import Shelf
+
+if TYPE_CHECKING:
+    import requests
+
+_WAYS_OUT = "set `mirrors` or `origins`, or run `buildkit fetch --out DIR` on another machine and pass `--sources DIR`"
+_REPACKED = (
+    "if the project repacked its archive, as GitHub does at times, pin the commit instead: "
+    '`git = "URL"` and `commit = "..."` under [package.NAME] in buildkit.toml'
+)
+
+
+def exported_name(archive: Archive) -> str:
+    return f"{archive.sha256[:16]}-{archive.filename[-200:]}"
+
+
+class Downloads:
+    def __init__(
+        self,
+        shelf: Shelf,
+        *,
+        sources: Path | None,
+        policy: Policy,
+        origins: Mapping[str, Origin],
+        hosts: Hosts,
+        limits: Limits,
+        reporter: Reporter,
+        stop: threading.Event,
+    ) -> None:
+        self._shelf = shelf
+        self._sources = sources
+        self._policy = policy
+        self._origins = origins
+        self._hosts = hosts
+        self._limits = limits
+        self._reporter = reporter
+        self._stop = stop
+
+    def copies(self, archive: Archive) -> list[Path]:
+        """Return the files at hand that claim to be the archive. None has been checked."""
+        found = self._shelf.copies(archive.sha256)
+        if self._sources:
+            found += sorted(self._sources.glob(f"{archive.sha256[:16]}-*"))
+            found += filter(os.path.isfile, [self._sources / archive.filename])
+        return found
+
+    def get(self, archive: Archive) -> Path:
+        damaged = []
+        for path in self.copies(archive):
+            if _holds(path, archive.sha256):
+                self._shelf.used(path)
+                return path
+            damaged.append(f"{path}, a copy of {printable(archive.filename)}, is damaged: its sha256 is not the pin's")
+            self._reporter.warn(f"{damaged[-1]}; it is not used")
+            self._shelf.drop(path)
+        return self.download(archive.urls, name=archive.filename, sha256=archive.sha256, tried=damaged)
+
+    def download(self, urls: Sequence[str], *, name: str, sha256: str | None, tried: Sequence[str] = ()) -> Path:
+        """Return the file in the cache, where its name is its digest."""
+        name = printable(name)
+        routes = self._policy.routes(urls)
+        if not routes.usable:
+            raise FetchError(f"cannot get {name}", details=[*tried, *routes.barred], hints=[_WAYS_OUT])
+        failures: list[tuple[str, Failure]] = []
+        with self._shelf.writing(sha256 or "unpinned", what=f"the download of {name}") as part:
+            if sha256 and _holds(part.with_name(sha256), sha256):
+                return part.with_name(sha256)  # another run got it while we waited
+            if found := self._first(routes.usable, part, name=name, sha256=sha256, failures=failures):
+                for url, failure in failures:
+                    say = self._reporter.warn if isinstance(failure, WrongContent) else self._reporter.debug
+                    say(redact(f"{url}: {failure}; {name} came from another URL"))
+                return part.replace(part.with_name(found))
+        lines = [*tried, *(redact(f"{url}: {failure}") for url, failure in failures), *routes.barred]
+        hint = _REPACKED if any("wrong checksum" in str(failure) for _, failure in failures) else _WAYS_OUT
+        kind = WrongFile if any(isinstance(failure, WrongContent) for _, failure in failures) else FetchError
+        raise kind(f"cannot get {name}", details=lines, hints=[hint])
+
+    def _first(
+        self, routes: Sequence[Route], part: Path, *, name: str, sha256: str | None, failures: list[tuple[str, Failure]]
+    ) -> str | None:
+        from .session import Session
+        from .transfer import Transfer
+
+        with self._reporter.task(name, in_bytes=True) as task:
+            transfer = Transfer(part, sha256=sha256, task=task, limits=self._limits, stop=self._stop)
+            for route in routes:
+                with Session(route, hosts=self._hosts, limits=self._limits) as session:
+                    for url in self._urls(route, session, failures):
+                        if self._stop.is_set():
+                            raise Cancelled
+                        try:
+                            return transfer.get(url, session)
+                        except Failure as failure:
+                            failures.append((printable(url), failure))
+        return None
+
+    def _urls(self, route: Route, session: requests.Session, failures: list[tuple[str, Failure]]) -> Iterator[str]:
+        if not route.origin:
+            yield route.url
+            return
+        pinned = f"{route.origin}:{route.url}"
+        before = len(failures)
+        try:
+            for url in self._origins[route.origin].urls(route.url, session=session):
+                if not local_path(url) and (mirror := self._policy.mirrored(url)):
+                    yield mirror
+                yield url
+        except BuildkitError as error:
+            failures.append((pinned, Failure("; ".join([error.message, *error.details, *error.hints]))))
+        except Failure as failure:
+            failures.append((pinned, failure))
+        except Exception as error:  # a plugin's bug must not stand in the way of the other URLs
+            failures.append((pinned, Failure(f"the origin failed with {type(error).__name__}: {error}")))
+        if len(failures) == before:
+            failures.append((pinned, Failure("the origin knows no URL for it")))
+
+
+class WrongFile(FetchError):
+    """No place gave the pinned file, and at least one gave another."""
+
+
+def _holds(path: Path, sha256: str) -> bool:
+    try:
+        return file_digest(path) == sha256
+    except OSError:
+        return False

@@ -1,0 +1,136 @@
+"""Read tar, zip, wheel and conda files as one stream of entries. The format is told by content, not by name."""
+
+from __future__ import annotations
+
+import bz2
+import calendar
+import gzip
+import io
+import lzma
+import os
+import stat
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from typing import IO, Literal, cast
+
+import msgspec
+import zstandard
+
+from .limits import MIB, Limits
+
+UNREADABLE = (
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    gzip.BadGzipFile,
+    lzma.LZMAError,
+    zlib.error,
+    zstandard.ZstdError,
+    EOFError,
+    ValueError,
+    OverflowError,
+    RuntimeError,
+    MemoryError,
+)
+_BLOCK_BYTES = 64 * 1024
+
+
+class BadArchive(Exception):
+    """The archive breaks a rule or a limit."""
+
+
+class Entry(msgspec.Struct, frozen=True):
+    name: str
+    kind: Literal["file", "folder", "symlink", "hardlink", "special"]
+    size: int = 0
+    executable: bool = False
+    mtime: float = 0
+    target: str = ""
+    content: IO[bytes] | None = None
+
+
+def is_zip(file: IO[bytes]) -> bool:
+    return _start(file) in (b"PK\3\4", b"PK\5\6")
+
+
+def conda_payload(archive: zipfile.ZipFile) -> str | None:
+    """Return the member of a .conda file that holds what it installs."""
+    names = archive.namelist()
+    payloads = [name for name in names if name.startswith("pkg-") and name.endswith(".tar.zst")]
+    return payloads[0] if payloads and "metadata.json" in names else None
+
+
+def zip_entries(archive: zipfile.ZipFile, limits: Limits) -> Iterator[Entry]:
+    for info in archive.infolist():
+        mode = info.external_attr >> 16
+        name = info.filename if info.create_system == 3 else info.filename.replace("\\", "/")
+        if name.endswith("/") or stat.S_ISDIR(mode):
+            yield Entry(name, "folder")
+            continue
+        if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            # zipfile inflates the other methods with no bound on memory.
+            raise BadArchive(f"{name!r} is compressed by a method other than deflate")
+        with archive.open(info) as content:
+            if stat.S_ISLNK(mode):
+                yield Entry(name, "symlink", target=os.fsdecode(content.read(limits.path_length + 1)))
+            elif stat.S_IFMT(mode) in (0, stat.S_IFREG):
+                year, month, *rest = info.date_time
+                mtime = calendar.timegm((year, min(max(month, 1), 12), *rest))
+                yield Entry(name, "file", info.file_size, bool(mode & 0o100), mtime, content=content)
+            else:
+                yield Entry(name, "special")
+
+
+def tar_entries(file: IO[bytes], limits: Limits) -> Iterator[Entry]:
+    stream = _Rationed(_decompressed(file), limits.header_bytes)
+    with tarfile.open(fileobj=stream, mode="r|", bufsize=_BLOCK_BYTES) as archive:
+        while member := archive.next():
+            archive.members.clear()  # type: ignore[attr-defined]  # it would keep every header
+            stream.allow(member.size if member.isreg() else 0)
+            if member.isreg():
+                content = archive.extractfile(member)
+                yield Entry(member.name, "file", member.size, bool(member.mode & 0o100), member.mtime, content=content)
+            elif member.issym() or member.islnk():
+                yield Entry(member.name, "symlink" if member.issym() else "hardlink", target=member.linkname)
+            else:
+                yield Entry(member.name, "folder" if member.isdir() else "special")
+            stream.allow(0)
+
+
+class _Rationed(io.RawIOBase):
+    """tarfile reads a header into memory whatever size it claims. This ends such a read at the limit."""
+
+    def __init__(self, stream: IO[bytes], header_bytes: int) -> None:
+        self._stream = stream
+        self._header_bytes = header_bytes
+        self.allow(0)
+
+    def allow(self, content_bytes: int) -> None:
+        self._left = content_bytes + self._header_bytes + _BLOCK_BYTES
+
+    def read(self, size: int = -1) -> bytes:
+        data = self._stream.read(size)
+        self._left -= len(data)
+        if self._left < 0:
+            raise BadArchive(f"an entry's header is larger than the limit of {self._header_bytes / MIB:g} MiB")
+        return data
+
+
+def _decompressed(file: IO[bytes]) -> IO[bytes]:
+    start = _start(file)
+    if start.startswith(b"\x1f\x8b"):
+        return cast(IO[bytes], gzip.GzipFile(fileobj=file))
+    if start.startswith(b"BZh"):
+        return bz2.BZ2File(file)
+    if start == b"\xfd7zX":
+        return lzma.LZMAFile(file)
+    if start == b"\x28\xb5\x2f\xfd" or start[1:] == b"\x2a\x4d\x18":
+        return zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
+    return file
+
+
+def _start(file: IO[bytes]) -> bytes:
+    start = file.read(4)
+    file.seek(0)
+    return start

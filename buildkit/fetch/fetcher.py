@@ -1,0 +1,250 @@
+"""Get the first of a release's alternative sources that can be had. The engine's one door to this package."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from ..model.errors import FetchError
+from ..model.pins import Archive, Source
+from ..model.places import Origin
+from ..model.report import Reporter
+from .downloads import Downloads, WrongFile, exported_name
+from .hosts import Cancelled, Hosts
+from .limits import Limits
+from .local import copy_tree
+from .routes import Policy, printable
+from .secrets import redact
+from .shelf import Shelf
+
+if TYPE_CHECKING:
+    from .git import Repositories
+
+_PARALLEL_DOWNLOADS = 6
+
+
+class Fetched(msgspec.Struct, frozen=True, kw_only=True):
+    """A source whose files are on this machine and checked. It lasts as long as its Fetcher."""
+
+    source: Source
+    files: list[tuple[Archive, Path]]
+    pack: Path | None
+    limits: Limits
+
+    def unpack(self, into: Path) -> None:
+        from .git import check_out
+        from .unpack import unpack
+
+        with _file_errors(f"cannot write the source to {into}"):
+            into.mkdir(parents=True, exist_ok=True)
+            if self.pack:
+                check_out(self.pack, self.source, into)
+            if self.source.path:
+                copy_tree(Path(self.source.path), into)
+            unpack(self.files, into, self.limits)
+
+
+class Fetcher:
+    """Safe to use from several threads. Leaving its block cancels what is in flight; the next run resumes that."""
+
+    def __init__(
+        self,
+        *,
+        cache_dir: Path,
+        origins: Mapping[str, Origin],
+        allowed: Sequence[str],
+        mirrors: Mapping[str, str],
+        offline: bool,
+        sources: Path | None,
+        reporter: Reporter,
+        limits: Limits | None = None,
+    ) -> None:
+        self._cache_dir = cache_dir
+        self._sources = sources
+        self._reporter = reporter
+        self._limits = limits or Limits()
+        self._policy = Policy(origins=origins, allowed=allowed, mirrors=mirrors, offline=offline)
+        self._hosts = Hosts()
+        self._stop = threading.Event()
+        self._slots = threading.Semaphore(_PARALLEL_DOWNLOADS)
+        self._workers: list[threading.Thread] = []
+        self._spare = Path(os.environ.get("TMPDIR") or "/tmp", f"buildkit-{os.urandom(8).hex()}")
+        self._downloads = Downloads(
+            Shelf(cache_dir / "downloads", spare=self._spare / "downloads", reporter=reporter),
+            sources=sources,
+            policy=self._policy,
+            origins=origins,
+            hosts=self._hosts,
+            limits=self._limits,
+            reporter=reporter,
+            stop=self._stop,
+        )
+
+    def __enter__(self) -> Fetcher:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        import time
+
+        self.cancel()
+        # Long enough to end git. A thread that waits for a silent server is left to end with the process.
+        deadline = time.monotonic() + 0.5
+        for worker in self._workers:
+            worker.join(max(0, deadline - time.monotonic()))
+        if self._spare.exists():
+            import shutil
+
+            shutil.rmtree(self._spare, ignore_errors=True)
+
+    def cancel(self) -> None:
+        """Make every call in flight raise FetchError, from any thread."""
+        self._stop.set()
+
+    def missing(self, alternatives: Sequence[Source]) -> list[str]:
+        """Return nothing if some alternative is at hand or may be asked for; else a line for each file lacking."""
+        lacking = [self._lacking(source) for source in alternatives]
+        return list(dict.fromkeys(line for lines in lacking for line in lines)) if all(lacking) else []
+
+    def fetch(self, label: str, alternatives: Sequence[Source]) -> Fetched:
+        """Try the alternatives in order, but first any that needs no download."""
+        failed: list[tuple[Source, FetchError]] = []
+        for source in sorted(alternatives, key=lambda source: not self._at_hand(source)):
+            try:
+                if len(alternatives) > 1 and (lines := self._lacking(source)):
+                    raise FetchError(lines[0], details=lines[1:])
+                fetched = self._fetch(source)
+            except FetchError as error:
+                if self._stop.is_set():
+                    raise
+                failed.append((source, error))
+                continue
+            for _, earlier in failed:
+                if isinstance(earlier, WrongFile):
+                    self._reporter.warn(f"{label}: {earlier.message}: {'; '.join(earlier.details)}")
+            if source is not alternatives[0]:
+                why = f"{failed[0][0].name} cannot be had" if failed else "it is at hand"
+                self._reporter.note(f"{label}: using the source {source.name}, as {why}")
+            return fetched
+        details = [line for _, error in failed for line in (error.message, *(f"  {d}" for d in error.details))]
+        hints = dict.fromkeys(hint for _, error in failed for hint in error.hints)
+        raise FetchError(f"cannot fetch {label}", details=details, hints=hints)
+
+    def export(self, label: str, alternatives: Sequence[Source], out: Path) -> None:
+        """Copy a source into a folder that `sources` reads. A `path` travels with its project instead."""
+        import shutil
+
+        fetched = self.fetch(label, alternatives)
+        files = {exported_name(archive): path for archive, path in fetched.files}
+        if fetched.pack:
+            files[fetched.pack.name] = fetched.pack
+        with _file_errors(f"cannot write to {out}"):
+            out.mkdir(parents=True, exist_ok=True)
+            for name, path in files.items():
+                part = out / f".{os.urandom(8).hex()}.part"
+                try:
+                    shutil.copyfile(path, part)
+                    part.replace(out / name)
+                finally:
+                    part.unlink(missing_ok=True)
+
+    def digest(self, urls: Sequence[str]) -> str:
+        """Download a file that has no pin yet, keep it, and return its sha256."""
+        name = Archive(url=list(urls), sha256="").filename
+        return self._together([partial(self._downloads.download, urls, name=name, sha256=None)])[0].name
+
+    def commit(self, git: str, ref: str) -> str:
+        return self._repositories().commit(git, ref)
+
+    def _repositories(self) -> Repositories:
+        from .git import Repositories
+
+        return Repositories(
+            Shelf(self._cache_dir / "git", spare=self._spare / "git", reporter=self._reporter),
+            sources=self._sources,
+            policy=self._policy,
+            hosts=self._hosts,
+            limits=self._limits,
+            reporter=self._reporter,
+            stop=self._stop,
+        )
+
+    def _has_pack(self, source: Source) -> bool:
+        try:
+            return bool(self._repositories().copies(source))
+        except FetchError:
+            return False
+
+    def _at_hand(self, source: Source) -> bool:
+        return all(map(self._downloads.copies, source.archives)) and (not source.git or self._has_pack(source))
+
+    def _lacking(self, source: Source) -> list[str]:
+        wanted = [
+            (printable(archive.filename), self._policy.routes(archive.urls))
+            for archive in source.archives
+            if not self._downloads.copies(archive)
+        ]
+        if source.git and not self._has_pack(source):
+            name = printable(f"{redact(source.git)} at {source.commit[:12] or source.tag}")
+            wanted.append((name, self._policy.routes([source.git], git=True)))
+        places = f"the cache or in {self._sources}" if self._sources else "the cache"
+        lines = [
+            f"{name} is not in {places}; {'; '.join(routes.barred)}" for name, routes in wanted if not routes.usable
+        ]
+        if source.path and not os.path.isdir(source.path):
+            lines.append(f"{source.path} is not a folder")
+        return lines
+
+    def _fetch(self, source: Source) -> Fetched:
+        if source.path and not os.path.isdir(source.path):
+            raise FetchError(f"{source.path} is not a folder")
+        jobs = [partial(self._downloads.get, archive) for archive in source.archives]
+        if source.git:
+            if source.tag and not source.commit:
+                source = msgspec.structs.replace(source, commit=self.commit(source.git, source.tag))
+            jobs.append(partial(self._repositories().get, source))
+        paths = self._together(jobs)
+        pack = paths.pop() if source.git else None
+        files = list(zip(source.archives, paths, strict=True))
+        return Fetched(source=source, files=files, pack=pack, limits=self._limits)
+
+    def _together(self, jobs: Sequence[Callable[[], Path]]) -> list[Path]:
+        """Run jobs in parallel. A pool would not do: the process waits for its threads, however silent a server is."""
+        results: dict[int, Path | Exception] = {}
+
+        def work(index: int) -> None:
+            try:
+                with self._slots, _file_errors(f"cannot store a download in {self._cache_dir}"):
+                    if self._stop.is_set() or any(isinstance(result, Exception) for result in list(results.values())):
+                        raise Cancelled
+                    results[index] = jobs[index]()
+            except Exception as error:
+                results[index] = error
+
+        workers = [threading.Thread(target=work, args=(index,), daemon=True) for index in range(len(jobs))]
+        for worker in workers:
+            worker.start()
+            self._workers.append(worker)
+        for worker in workers:
+            while worker.is_alive() and not self._stop.is_set():
+                worker.join(0.1)
+        if self._stop.is_set():
+            raise FetchError("the download was cancelled")
+        errors = [error for error in results.values() if isinstance(error, Exception)]
+        if errors:
+            raise min(errors, key=lambda error: (isinstance(error, Cancelled), not isinstance(error, WrongFile)))
+        return [path for _, path in sorted(results.items()) if isinstance(path, Path)]
+
+
+@contextmanager
+def _file_errors(message: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise FetchError(message, details=[redact(str(error))]) from error

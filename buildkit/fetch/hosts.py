@@ -1,0 +1,35 @@
+"""Remember, for one run, which servers cannot be reached, so that each costs its time-out only once."""
+
+from __future__ import annotations
+
+from .routes import host_of
+
+
+class Failure(Exception):
+    """One place did not give the file. The next may."""
+
+
+class WrongContent(Failure):
+    """A server gave a file, but not the pinned one."""
+
+
+class Cancelled(Exception):
+    """The run is ending."""
+
+
+class Hosts:
+    def __init__(self) -> None:
+        self._answered: set[str] = set()
+        self._given_up: dict[str, str] = {}
+
+    def check(self, url: str) -> None:
+        if reason := self._given_up.get(host_of(url)):
+            raise Failure(reason)
+
+    def answered(self, url: str) -> None:
+        self._answered.add(host_of(url))
+
+    def give_up(self, url: str, why: str) -> None:
+        """Stop asking a host, unless it has answered before: then the trouble may pass."""
+        if (host := host_of(url)) not in self._answered:
+            self._given_up[host] = f"cannot reach {host}: {why}"

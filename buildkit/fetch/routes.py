@@ -1,0 +1,145 @@
+"""Decide where a pinned URL may be asked for, and in which order. Nothing here touches the network."""
+
+from __future__ import annotations
+
+import ipaddress
+import re
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import msgspec
+
+from ..model.errors import suggest
+from .secrets import redact
+
+UPSTREAM = "upstream"
+_SCP_LIKE = re.compile(r"(?:[\w.~-]+@)?(\w[\w.-]*):(?!:|//)")
+
+
+class Route(msgspec.Struct, frozen=True):
+    """One place to ask."""
+
+    url: str
+    origin: str = ""
+    """The plugin that turns `url`, a locator, into real URLs."""
+    proxy: bool = False
+    """A mirror or a registry, which may be slow to start an answer."""
+    may_leave: bool = True
+    """Whether a redirect may lead off this machine."""
+
+
+class Routes(msgspec.Struct, frozen=True):
+    usable: list[Route]
+    barred: list[str]
+    """A line for each URL that may not be asked, with the reason."""
+
+
+def local_path(url: str) -> Path | None:
+    """Return the file that a `file:` URL or an absolute path names."""
+    if url.startswith("/"):
+        return Path(url)
+    if url[:5].lower() != "file:":
+        return None
+    return Path(unquote(re.sub(r"^//(localhost(?=/))?", "", url[5:])))
+
+
+def is_loopback(url: str) -> bool:
+    if "\\" in url:  # URL parsers disagree on where such a host ends
+        return False
+    scp = _SCP_LIKE.match(url)
+    try:
+        host = scp[1] if scp else urlsplit(url).hostname or ""
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def host_of(url: str) -> str:
+    """Return the host and port, by which an unreachable server is remembered."""
+    scp = _SCP_LIKE.match(url)
+    return scp[1] if scp else urlsplit(url).netloc.rpartition("@")[2].lower()
+
+
+class Policy(msgspec.Struct, frozen=True, kw_only=True):
+    """The settings `origins`, `mirrors` and `offline`."""
+
+    origins: Collection[str]
+    allowed: Sequence[str]
+    mirrors: Mapping[str, str]
+    offline: bool
+
+    def mirrored(self, url: str) -> str | None:
+        """Return the URL at the mirror whose prefix is the longest that matches."""
+        prefix = max((prefix for prefix in self.mirrors if url.startswith(prefix)), key=len, default=None)
+        if prefix is None:
+            return None
+        mirror, rest = self.mirrors[prefix], url[len(prefix) :]
+        if prefix.endswith(("/", ":")) or rest.startswith("/"):
+            return f"{mirror.rstrip('/')}/{rest.lstrip('/')}"
+        return mirror + rest
+
+    def routes(self, urls: Sequence[str], *, git: bool = False) -> Routes:
+        """Put local files first, then mirrors and loopback, then the origins in the order of the setting."""
+        ranked: list[tuple[int, Route]] = []
+        barred = []
+        for pinned in (url.strip() for url in urls):
+            mirror = self.mirrored(pinned)
+            for url in [mirror, pinned] if mirror else [pinned]:
+                found = self._rank(url, git=git, is_mirror=url is mirror)
+                if isinstance(found, str):
+                    barred.append(f"{printable(redact(url))}: {found}")
+                else:
+                    ranked.append(found)
+        ranked.sort(key=lambda pair: pair[0])
+        return Routes(list(dict.fromkeys(route for _, route in ranked)), barred)
+
+    def _rank(self, url: str, *, git: bool, is_mirror: bool) -> tuple[int, Route] | str:
+        if not url.isprintable() or url.startswith("-"):
+            return "not a URL"
+        if path := local_path(url):
+            try:
+                return (-2, Route(url)) if path.exists() else "no such file"
+            except (OSError, ValueError) as error:
+                return f"cannot be read: {error}"
+        scheme, _, locator = url.partition(":")
+        origin = scheme if scheme in self.origins and not git else ""
+        if problem := _bad_locator(locator) if origin else self._bad_url(url, git=git):
+            return problem
+        if self.offline:
+            return "not asked for, as this run is offline"
+        if is_mirror and not origin:
+            return -1, Route(url, proxy=True)
+        if not origin and is_loopback(url):
+            return -1, Route(url, may_leave=UPSTREAM in self.allowed)
+        if (origin or UPSTREAM) not in self.allowed:
+            return f"{origin or UPSTREAM} is not among the origins allowed ({', '.join(self.allowed) or 'none'})"
+        route = Route(locator, origin, proxy=True) if origin else Route(url)
+        return self.allowed.index(origin or UPSTREAM), route
+
+    def _bad_url(self, url: str, *, git: bool) -> str | None:
+        if git and _SCP_LIKE.match(url):
+            return None
+        schemes = ["https", "http", "ssh", "git"] if git else ["https", "http"]
+        try:
+            parts = urlsplit(url)
+            parts.port  # noqa: B018 - raises if it is no number
+        except ValueError:
+            return "not a URL (special characters in a password need %-escapes)"
+        if parts.scheme in schemes:
+            return None if parts.hostname and not parts.hostname.startswith("-") else "the URL names no host"
+        known = [*schemes, "file", *(() if git else self.origins)]
+        if not parts.scheme:
+            return f"not a URL; it must start with one of {', '.join(f'{name}:' for name in known)}"
+        return f"no plugin gives the origin {parts.scheme!r}; {suggest(parts.scheme, known)[0]}"
+
+
+def printable(text: str) -> str:
+    """Return text from outside in a form that cannot drive a terminal."""
+    return text if text.isprintable() else repr(text)[1:-1]
+
+
+def _bad_locator(locator: str) -> str | None:
+    if not locator or locator.startswith("/") or ".." in unquote(locator).split("/"):
+        return "an origin takes a plain relative path"
+    return None

@@ -1,0 +1,104 @@
+"""The HTTP client: the machine's certificates, proxies and netrc, with time-outs and a memory for dead hosts."""
+
+from __future__ import annotations
+
+import os
+import ssl
+from typing import Any
+
+import requests
+from urllib3 import Retry
+
+from .hosts import Failure, Hosts
+from .limits import Limits
+from .routes import Route, host_of, is_loopback
+
+_CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
+_SYSTEM_STORES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem")
+
+
+def make_session() -> requests.Session:
+    """Return a client for other parts of buildkit. It repeats a failed read twice, and raises only requests' errors."""
+    retry = Retry(
+        total=2,
+        connect=0,
+        other=0,
+        backoff_factor=0.2,
+        allowed_methods=("GET", "HEAD"),
+        status_forcelist=(429, 500, 502, 503, 504),
+        raise_on_status=False,
+        respect_retry_after_header=False,
+    )
+    return Session(Route(""), hosts=None, limits=Limits(), retry=retry)
+
+
+class Session(requests.Session):
+    """Serves one route, so an origin may adjust it for its own URLs."""
+
+    def __init__(self, route: Route, *, hosts: Hosts | None, limits: Limits, retry: Retry | int = 0) -> None:
+        super().__init__()
+        self._route = route
+        silence = limits.proxy_silence_seconds if route.proxy else limits.silence_seconds
+        self._timeout = (limits.connect_seconds, silence)
+        self.max_redirects = limits.redirects
+        self.headers["User-Agent"] = f"buildkit {requests.utils.default_user_agent()}"
+        stores = [*(os.environ.get(name) for name in _CA_VARIABLES), *filter(os.path.isfile, _SYSTEM_STORES)]
+        self.verify = next(filter(None, stores), True)
+        for prefix in ("http://", "https://"):
+            self.mount(prefix, _Adapter(hosts, retry))
+
+    def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
+        """Every request passes here, and every redirect."""
+        url = request.url or ""
+        if is_loopback(url):
+            options["proxies"] = {}
+        elif not self._route.may_leave:
+            raise Failure(f"it redirects to {host_of(url)}, and upstream is not among the origins allowed")
+        return super().send(request, **{**options, "timeout": options.get("timeout") or self._timeout})
+
+    def get_redirect_target(self, resp: requests.Response) -> str | None:
+        if resp.is_redirect:
+            resp.raw.close()  # requests would read the body into memory, however long
+        return super().get_redirect_target(resp)
+
+
+class _Adapter(requests.adapters.HTTPAdapter):
+    def __init__(self, hosts: Hosts | None, retry: Retry | int) -> None:
+        super().__init__(max_retries=retry)
+        self._hosts = hosts
+
+    def send(self, request: requests.PreparedRequest, *args: Any, **options: Any) -> requests.Response:
+        if self._hosts is None:
+            return super().send(request, *args, **options)
+        url = request.url or ""
+        self._hosts.check(url)
+        try:
+            response = super().send(request, *args, **options)
+        except (requests.ConnectionError, requests.Timeout) as error:
+            # A server that hangs up was reached, and deserves another try.
+            if not isinstance(_root(error), ConnectionResetError):
+                self._hosts.give_up(url, explain(error))
+                self._hosts.check(url)
+            raise
+        self._hosts.answered(url)
+        return response
+
+
+def explain(error: BaseException) -> str:
+    """Return the cause of a network error without the layers that the libraries wrap it in."""
+    root = _root(error)
+    if isinstance(root, ssl.SSLCertVerificationError):
+        return (
+            f"its certificate is not trusted ({root.verify_message}); "
+            "name your company's CA in SSL_CERT_FILE or REQUESTS_CA_BUNDLE"
+        )
+    text = "no answer in time" if isinstance(root, TimeoutError) else getattr(root, "strerror", None) or str(root)
+    return f"through the proxy: {text}" if isinstance(error, requests.exceptions.ProxyError) else text
+
+
+def _root(error: BaseException) -> BaseException:
+    while inner := error.__cause__ or error.__context__:
+        if isinstance(error, OSError) and not isinstance(error, requests.RequestException):
+            break
+        error = inner
+    return error

@@ -1,0 +1,69 @@
+"""One folder of the cache, which others may share or which may be read-only.
+
+A file takes its name only when whole. Readers check it by content, so they need neither a lock nor an fsync.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ..model.report import Reporter
+
+
+class Shelf:
+    def __init__(self, folder: Path, *, spare: Path, reporter: Reporter) -> None:
+        """`spare` is a private folder, not yet made, that stands in for this run if `folder` cannot be written."""
+        self._folder = folder
+        self._spare = spare
+        self._reporter = reporter
+
+    def copies(self, name: str) -> list[Path]:
+        return [path for path in (self._spare / name, self._folder / name) if os.path.isfile(path)]
+
+    def used(self, path: Path) -> None:
+        """Mark a file, so that pruning by age keeps it."""
+        if path.parent == self._folder:
+            with suppress(OSError):
+                os.utime(path)
+
+    def drop(self, path: Path) -> None:
+        if path.parent in (self._folder, self._spare):
+            with suppress(OSError):
+                path.unlink()
+
+    @contextmanager
+    def writing(self, name: str, *, what: str) -> Iterator[Path]:
+        """Yield the partial file of `name`, which exists and is ours alone. The caller renames it when it is whole."""
+        from ..locks import lock
+
+        folder = self._writable()
+        with lock(folder / f"{name}.lock", what=what, reporter=self._reporter):
+            part = folder / f"{name}.part"
+            if not os.access(part, os.W_OK):
+                part.unlink(missing_ok=True)
+                part.touch()
+                if (mode := folder.stat().st_mode) & 0o020:
+                    part.chmod(mode & 0o666)
+            try:
+                yield part
+            finally:
+                with suppress(OSError):
+                    if not part.stat().st_size:
+                        part.unlink()
+
+    def _writable(self) -> Path:
+        with suppress(OSError):
+            self._folder.parent.mkdir(parents=True, exist_ok=True)
+            self._folder.mkdir()
+            if (mode := self._folder.parent.stat().st_mode) & 0o020:
+                self._folder.chmod(mode & 0o7777)  # a group's cache stays the group's, whatever the umask
+        if os.path.isdir(self._folder) and os.access(self._folder, os.W_OK):
+            return self._folder
+        self._spare.parent.mkdir(mode=0o700, exist_ok=True)
+        with suppress(FileExistsError):
+            self._spare.mkdir()
+            self._reporter.warn(f"cannot write to {self._folder}; what is fetched now is not kept")
+        return self._spare

@@ -1,0 +1,98 @@
+"""Write entries under a folder, and nowhere else. Paths are checked here, at the point of writing."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from .entries import BadArchive, Entry
+from .limits import MIB, Limits
+
+
+class Tree:
+    def __init__(self, root: Path, limits: Limits) -> None:
+        self.root = os.path.realpath(root)
+        self._limits = limits
+        # A real folder is never replaced, so what was found safe stays safe.
+        self._folders: dict[tuple[str, ...], str] = {(): self.root}
+
+    def parts(self, name: str) -> tuple[str, ...]:
+        parts = tuple(part for part in name.split("/") if part not in ("", "."))
+        if len(name) > self._limits.path_length or len(parts) > self._limits.path_depth:
+            limit = f"{self._limits.path_length} characters and {self._limits.path_depth} folders"
+            raise BadArchive(f"the path {name[:60]!r}... is past the limit of {limit}")
+        if name.startswith("/") or ".." in parts:
+            raise BadArchive(f"the entry {name!r} leaves the tree")
+        return parts
+
+    def folder(self, parts: tuple[str, ...]) -> str:
+        """Make a folder and return its real path. The way there may use links that stay inside."""
+        if parts not in self._folders:
+            path = os.path.join(self.folder(parts[:-1]), parts[-1])
+            if os.path.islink(path):
+                path = os.path.realpath(path)
+                if not self.holds(path):
+                    raise BadArchive(f"the entries under {'/'.join(parts)!r} leave the tree by a link")
+            # Below this length, no path is too long for realpath to follow to its end.
+            self.parts(path[len(self.root) + 1 :])
+            if os.path.lexists(path) and not os.path.isdir(path):
+                raise BadArchive(f"{'/'.join(parts)!r} is both a file and a folder")
+            os.makedirs(path, exist_ok=True)
+            self._folders[parts] = path
+        return self._folders[parts]
+
+    def holds(self, real_path: str) -> bool:
+        return (real_path + "/").startswith(self.root + "/")
+
+    def write(self, entry: Entry) -> None:
+        """Owners, setuid bits and the like are dropped: only the executable bit and the time are kept."""
+        parts = self.parts(entry.name)
+        if entry.kind == "folder":
+            self.folder(parts)
+        elif entry.kind == "symlink":
+            if not 0 < len(entry.target) <= self._limits.path_length:
+                raise BadArchive(f"the link {entry.name!r} has an empty or overlong target")
+            os.symlink(entry.target, self.vacate(parts))
+        elif entry.kind == "hardlink":
+            self._hard_link(entry, parts)
+        elif entry.content is None:
+            raise BadArchive(f"the entry {entry.name!r} is a device or another special file")
+        else:
+            path = self.vacate(parts)
+            mode = 0o777 if entry.executable else 0o666
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+                shutil.copyfileobj(entry.content, file, MIB)
+            os.utime(path, (entry.mtime, entry.mtime))  # make and autotools compare these
+
+    def vacate(self, parts: tuple[str, ...]) -> str:
+        """Return the real path for a new file or link, with any earlier one gone."""
+        path = os.path.join(self.folder(parts[:-1]), *parts[-1:])
+        try:
+            with suppress(FileNotFoundError):
+                os.unlink(path)
+        except IsADirectoryError:
+            raise BadArchive(f"{'/'.join(parts)!r} is both a file and a folder") from None
+        return path
+
+    def absorb(self, source: str, parts: tuple[str, ...], links: list[str]) -> None:
+        """Move a folder's content to `parts`, over what is there. Note where each link ends up."""
+        self.folder(parts)
+        for child in list(os.scandir(source)):
+            if child.is_dir(follow_symlinks=False):
+                self.absorb(child.path, (*parts, child.name), links)
+                continue
+            path = self.vacate((*parts, child.name))
+            if child.is_symlink():
+                links.append(path)
+            os.rename(child.path, path)
+
+    def _hard_link(self, entry: Entry, parts: tuple[str, ...]) -> None:
+        target = self.parts(entry.target)
+        if target == parts:
+            return  # tar writes this for a file that was named twice
+        original = os.path.join(self.folder(target[:-1]), *target[-1:])
+        if not os.path.lexists(original) or (os.path.isdir(original) and not os.path.islink(original)):
+            raise BadArchive(f"the hard link {entry.name!r} names {entry.target!r}, which is no earlier file")
+        os.link(original, self.vacate(parts), follow_symlinks=False)

@@ -1,0 +1,110 @@
+"""Lay archives over each other in a source tree, within the limits."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..model.errors import FetchError
+from ..model.pins import Archive
+from .entries import UNREADABLE, BadArchive, Entry, conda_payload, is_zip, tar_entries, zip_entries
+from .limits import GIB, Limits
+from .routes import printable
+from .tree import Tree
+
+
+def unpack(files: Sequence[tuple[Archive, Path]], into: Path, limits: Limits) -> None:
+    tree = Tree(into, limits)
+    links: list[tuple[Archive, str]] = []
+    for archive, path in files:
+        with _blaming(archive):
+            links += [(archive, link) for link in _lay(archive, path, tree, limits)]
+    # Only now: one archive's link may lead through another's.
+    for archive, link in links:
+        if os.path.islink(link) and not tree.holds(os.path.realpath(link)):
+            name, target = os.path.relpath(link, tree.root), os.readlink(link)
+            os.unlink(link)
+            with _blaming(archive):
+                raise BadArchive(f"the link {name!r} leaves the tree: it points to {target!r}")
+
+
+def _lay(archive: Archive, path: Path, tree: Tree, limits: Limits) -> list[str]:
+    place = tree.parts(archive.into)
+    links: list[str] = []
+    if not archive.unpack:
+        shutil.copyfile(path, tree.vacate((*place, *tree.parts(archive.filename))))
+        return links
+    # Whether there is one top folder shows only at the end of the stream, so the entries wait in a folder aside.
+    with tempfile.TemporaryDirectory(prefix=".unpack-", dir=tree.root) as aside:
+        top = Path(aside)
+        is_conda = _extract(path, Tree(top, limits), limits)
+        if not is_conda and (top / "info/index.json").is_file() and archive.filename.endswith(".tar.bz2"):
+            is_conda = True
+            (top / "info").unlink() if (top / "info").is_symlink() else shutil.rmtree(top / "info")
+        if not is_conda and not archive.filename.endswith(".whl"):
+            top = _top_folder(top)
+        tree.absorb(str(top), place, links)
+    return links
+
+
+def _extract(path: Path, tree: Tree, limits: Limits) -> bool:
+    """Write every entry, and tell whether this was a .conda file."""
+    packed_bytes = path.stat().st_size
+    with path.open("rb") as file:
+        if not is_zip(file):
+            _write(tar_entries(file, limits), tree, packed_bytes, limits)
+            return False
+        with zipfile.ZipFile(file) as archive:
+            listed = archive.infolist()
+            _check(len(listed), sum(info.file_size for info in listed), packed_bytes, limits)
+            if payload := conda_payload(archive):
+                with archive.open(payload) as inner:
+                    _write(tar_entries(inner, limits), tree, packed_bytes, limits)
+            else:
+                _write(zip_entries(archive, limits), tree, packed_bytes, limits)
+            return payload is not None
+
+
+def _write(entries: Iterable[Entry], tree: Tree, packed_bytes: int, limits: Limits) -> None:
+    total_bytes = 0
+    for count, entry in enumerate(entries, start=1):
+        total_bytes += max(entry.size, 0)
+        _check(count, total_bytes, packed_bytes, limits)
+        tree.write(entry)
+
+
+def _check(entries: int, total_bytes: int, packed_bytes: int, limits: Limits) -> None:
+    if entries > limits.entries:
+        raise BadArchive(f"it has more than the limit of {limits.entries:,} entries")
+    if total_bytes > limits.unpacked_bytes:
+        raise BadArchive(f"it unpacks to more than the limit of {limits.unpacked_bytes / GIB:g} GiB")
+    if total_bytes > max(limits.ratio_free_bytes, limits.ratio * packed_bytes):
+        raise BadArchive(f"it unpacks to more than the limit of {limits.ratio} times its own size")
+
+
+def _top_folder(folder: Path) -> Path:
+    # macOS adds its own entries beside the top folder.
+    children = [path for path in folder.iterdir() if path.name != "__MACOSX" and not path.name.startswith("._")]
+    return children[0] if len(children) == 1 and children[0].is_dir() and not children[0].is_symlink() else folder
+
+
+@contextmanager
+def _blaming(archive: Archive) -> Iterator[None]:
+    message = f"cannot unpack {printable(archive.filename)}"
+    try:
+        yield
+    except BadArchive as error:
+        raise FetchError(message, details=[str(error)], hints=["check that the pin names the right file"]) from error
+    except UNREADABLE as error:
+        raise FetchError(
+            message,
+            details=[f"it has the pinned sha256, but is no sound tar, zip, wheel or conda file: {error!r}"],
+            hints=["check that the pin names the right file; one that is no archive takes `unpack = false`"],
+        ) from error
+    except OSError as error:
+        raise FetchError(message, details=[printable(str(error))]) from error

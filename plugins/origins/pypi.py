@@ -1,0 +1,68 @@
+"""`pypi:NAME/FILE`: a wheel or sdist, from wherever pip on this machine would take it."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from buildkit import FetchError, Origin
+
+if TYPE_CHECKING:
+    import requests
+
+
+class PyPI(Origin):
+    name = "pypi"
+
+    def urls(self, locator: str, *, session: requests.Session) -> Iterator[str]:
+        from packaging.utils import canonicalize_name
+
+        from .simple_index import default_index, find_file
+
+        project, _, filename = locator.partition("/")
+        if not filename:
+            raise FetchError("write it as pypi:NAME/FILE")
+        config = pip_config()
+        if cert := config.get("cert"):
+            session.verify = os.path.expanduser(cert)
+        if proxy := config.get("proxy"):
+            session.proxies = {"http": proxy, "https": proxy}
+        pages = config.get("find-links", "").split()
+        if config.get("no-index", "").lower() not in ("1", "true", "yes", "on"):
+            indexes = [config.get("index-url") or default_index(), *config.get("extra-index-url", "").split()]
+            pages += [f"{index.rstrip('/')}/{canonicalize_name(project)}/" for index in indexes]
+        problems = []
+        for page in pages:
+            try:
+                yield find_file(page, filename, session)
+            except FetchError as error:
+                problems.append(f"{page}: {error.message}")
+        if len(problems) == len(pages):
+            raise FetchError("no index of pip's configuration has it", details=problems)
+
+
+def pip_config() -> dict[str, str]:
+    """Read pip's files and variables in pip's order. pip itself may be absent, as in an environment made by uv."""
+    import configparser
+
+    env = os.environ
+    named = env.get("PIP_CONFIG_FILE", "")
+    files = [Path(folder, "pip/pip.conf") for folder in (env.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")]
+    files.append(Path("/etc/pip.conf"))
+    if not os.path.exists(named):
+        user_folder = env.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+        files += [Path(os.path.expanduser("~/.pip/pip.conf")), Path(user_folder, "pip/pip.conf")]
+    files += [Path(sys.prefix, "pip.conf"), Path(named)]
+    parser = configparser.RawConfigParser()
+    try:
+        parser.read([] if named == os.devnull else files, encoding="utf-8-sig")
+    except (configparser.Error, UnicodeDecodeError) as error:
+        # The parser's own message quotes the line, which may hold a password.
+        raise FetchError(f"pip's configuration {getattr(error, 'source', '')} cannot be read") from error
+    pairs = [pair for section in ("global", "install") if parser.has_section(section) for pair in parser.items(section)]
+    pairs += [("index-url", env[name]) for name in ("UV_INDEX_URL", "UV_DEFAULT_INDEX") if name in env]
+    pairs += [(name[4:], value) for name, value in env.items() if name.startswith("PIP_")]
+    return {key.lower().replace("_", "-"): value.strip() for key, value in pairs if value.strip()}
