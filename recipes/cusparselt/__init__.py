@@ -1,0 +1,31 @@
+"""cuSPARSELt, which NVIDIA gives only as binaries."""
+
+from __future__ import annotations
+
+from buildkit import Option, Provides, Recipe, hookimpl
+
+from ..vendor import Vendor
+
+
+class Cusparselt(Vendor):
+    """Matrix products with structured sparsity, for NVIDIA GPUs."""
+
+    name = "cusparselt"
+    gpus = ("cuda",)
+    dependencies = ["cuda-runtime", "cusparse"]
+    options = {"static": Option(default=False, help="also install the static library, which NVIDIA's wheel lacks")}
+    provides = Provides(
+        libraries=["cusparseLt"],
+        headers=["cusparseLt.h"],
+        env={
+            "USE_CUSPARSELT": "1",
+            "CUSPARSELT_ROOT": "{prefix}",
+            "CUSPARSELT_ROOT_DIR": "{prefix}",
+            "CUSPARSELT_INCLUDE_DIR": "{prefix}/include",
+        },
+    )
+
+
+@hookimpl
+def buildkit_recipes() -> list[Recipe]:
+    return [Cusparselt()]

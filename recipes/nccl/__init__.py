@@ -1,0 +1,106 @@
+"""NCCL, from source or from NVIDIA's wheel.
+
+The source is built by make. Upstream's CMake files, new in 2.28, do not give single kernels the `100a` and `100f`
+flags that they need.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from buildkit import Build, Option, Provides, Recipe, Spec, hookimpl
+
+from ..vendor import stage_binaries
+from . import kernels
+
+_STATIC_LIBRARY = "lib/libnccl_static.a"
+
+
+class Nccl(Recipe):
+    """Collective communication between NVIDIA GPUs."""
+
+    name = "nccl"
+    gpus = ("cuda",)
+    memory_per_job_mb = 600
+    options = {
+        "static": Option(default=False, help="also install libnccl_static.a"),
+        "kernels": Option(default=[], help="build only these kernels, as in 'AllReduce Sum f32,SendRecv'"),
+        "prebuilt": Option(default=False, help="take NVIDIA's wheel and compile nothing"),
+    }
+    provides = Provides(
+        libraries=["nccl"],
+        headers=["nccl.h"],
+        env={
+            "USE_SYSTEM_NCCL": "1",
+            "NCCL_ROOT": "{prefix}",
+            "NCCL_INCLUDE_DIR": "{prefix}/include",
+            "NCCL_LIB_DIR": "{prefix}/lib",
+        },
+    )
+
+    def requires(self, spec: Spec) -> list[str]:
+        return ["cuda-runtime"]
+
+    def provides_for(self, spec: Spec) -> Provides:
+        files = ["lib/pkgconfig/nccl.pc", *([_STATIC_LIBRARY] if spec.options["static"] else [])]
+        return Provides(
+            libraries=self.provides.libraries, headers=self.provides.headers, env=self.provides.env, files=files
+        )
+
+    def refusals(self, spec: Spec) -> list[str]:
+        reasons = kernels.mistakes(spec.options["kernels"])
+        if spec.options["prebuilt"]:
+            reasons += [
+                f"nccl.{option} needs a build from source, so it cannot go with nccl.prebuilt"
+                for option in ("static", "kernels")
+                if spec.options[option]
+            ]
+        return reasons
+
+    def warnings(self, spec: Spec) -> list[str]:
+        if spec.options["kernels"]:
+            return ["nccl.kernels is for trials: a collective whose kernel is left out does nothing, with no error"]
+        return []
+
+    def build(self, build: Build) -> None:
+        if build.spec.prebuilt:
+            stage_binaries(build)
+            _describe_for_pkg_config(build)
+            return
+        variables: dict[str, str | Path] = {
+            "CUDA_HOME": build.cuda.root,
+            "CUDA_LIB": build.cuda.lib,
+            "CUDA_INC": _searched_last(build.cuda.include),
+            "NVCC_GENCODE": build.archs.gencode,
+            "ONLY_FUNCS": kernels.pattern(build.options["kernels"]),
+            "BUILDDIR": build.work,
+            "PREFIX": build.stage,
+        }
+        build.make("src.install", variables=variables)
+        if not build.options["static"]:
+            (build.stage / _STATIC_LIBRARY).unlink()
+        build.copy("LICENSE.txt", into="share/licenses/nccl")
+
+
+def _searched_last(include: Path) -> str:
+    """Return a CUDA_INC under which NCCL's own headers win over an older nccl_net.h that was copied into the toolkit.
+
+    The Makefile puts `-I $(CUDA_INC)` before its own folders, but compilers search a system folder after every -I.
+    """
+    return str(include) if include == Path("/usr/include") else f"{include} -isystem {include}"
+
+
+def _describe_for_pkg_config(build: Build) -> None:
+    """Write the nccl.pc that the wheel lacks, so that both kinds of install are used in the same way."""
+    file = build.stage / "lib/pkgconfig/nccl.pc"
+    file.parent.mkdir(exist_ok=True)
+    file.write_text(
+        "prefix=${pcfiledir}/../..\n\n"
+        f"Name: nccl\nDescription: NVIDIA's build of NCCL\nVersion: {build.spec.version}\n"
+        "Libs: -L${prefix}/lib -lnccl\nCflags: -I${prefix}/include\n"
+    )
+
+
+@hookimpl
+def buildkit_recipes() -> list[Recipe]:
+    return [Nccl()]

@@ -1,0 +1,1 @@
+"""Commands for buildkit's maintainers. They are not part of the wheel."""
