@@ -1,0 +1,99 @@
+"""List the binaries of a folder by their first bytes, and read what each asks of the dynamic loader."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from ..model.errors import ProofError
+from .device import ELF, HEAD_BYTES, MAGICS
+
+_LINKED = (b"\x02\x00", b"\x03\x00")  # ET_EXEC and ET_DYN
+
+
+class Dynamic(msgspec.Struct, frozen=True):
+    """The dynamic section of a library or program."""
+
+    needed: list[str]
+    run_path: list[str]
+    inherited: bool
+    """The run path is a DT_RPATH, which also serves the libraries that this file loads."""
+
+
+class Survey(msgspec.Struct):
+    """What a folder holds, by paths relative to it."""
+
+    root: Path
+    binaries: list[str] = []
+    """Files that can hold device code."""
+    dynamic: dict[str, Dynamic] = {}
+    """Libraries and programs for this CPU."""
+    foreign: list[str] = []
+    """Libraries and programs for another."""
+    libraries: list[str] = []
+    """Files and links that the loader could take for a shared library."""
+
+
+def survey(root: Path) -> Survey:
+    with open(sys.executable, "rb") as file:
+        this_cpu = _cpu(file.read(HEAD_BYTES))
+    found = Survey(root)
+    for name, entry in walk(root):
+        if is_library(name):
+            found.libraries.append(name)
+        if not entry.is_file(follow_symlinks=False):
+            continue
+        with open(entry, "rb", buffering=0) as raw:
+            head = raw.read(HEAD_BYTES)
+        if head.startswith(MAGICS):
+            found.binaries.append(name)
+        if head.startswith(ELF) and head[16:18] in _LINKED and not is_stub(os.path.dirname(name)):
+            if _cpu(head) != this_cpu:
+                found.foreign.append(name)
+            elif dynamic := _read_dynamic(root, name):
+                found.dynamic[name] = dynamic
+    return found
+
+
+def walk(folder: Path | str, above: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Yield each file and link with its relative path, in order."""
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.is_dir(follow_symlinks=False):
+            yield from walk(entry.path, f"{above}{entry.name}/")
+        else:
+            yield above + entry.name, entry
+
+
+def is_library(path: str) -> bool:
+    return (path.endswith(".so") or ".so." in os.path.basename(path)) and not is_stub(os.path.dirname(path))
+
+
+def is_stub(folder: str) -> bool:
+    """Tell whether a folder holds libraries that serve for linking only."""
+    return os.path.basename(os.path.normpath(folder)) == "stubs"
+
+
+def _cpu(head: bytes) -> bytes:
+    return head[4:6] + head[18:20]
+
+
+def _read_dynamic(root: Path, name: str) -> Dynamic | None:
+    from elftools.common.exceptions import ELFError
+    from elftools.elf.elffile import ELFFile
+
+    try:
+        with (root / name).open("rb") as file:
+            # A file of debug symbols keeps the segment's header without its contents.
+            segments = [segment for segment in ELFFile(file).iter_segments("PT_DYNAMIC") if segment["p_filesz"]]
+            tags = [tag for segment in segments for tag in segment.iter_tags()]
+    except ELFError as error:
+        raise ProofError(f"{name} is a damaged ELF file", details=[str(error)]) from None
+    needed = [tag.needed for tag in tags if tag["d_tag"] == "DT_NEEDED"]
+    runpath = [tag.runpath for tag in tags if tag["d_tag"] == "DT_RUNPATH"]
+    rpath = [tag.rpath for tag in tags if tag["d_tag"] == "DT_RPATH"]
+    entries = [entry for text in runpath or rpath if text for entry in text.split(":")]
+    return Dynamic(needed, entries, inherited=bool(rpath and not runpath)) if needed or entries else None
