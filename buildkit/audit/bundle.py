@@ -72,8 +72,7 @@ def _decompress_table(bundle: Region) -> tuple[Region, int]:
     try:
         if method == _ZLIB:
             return Region(zlib.decompressobj().decompress(packed, _TABLE_BYTES)), size
-        return Region(
-            zstandard.ZstdDecompressor(max_window_size=1 << 31).stream_reader(packed).read(_TABLE_BYTES)
-        ), size
+        reader = zstandard.ZstdDecompressor(max_window_size=1 << 31).stream_reader(packed)
+        return Region(reader.read(_TABLE_BYTES)), size
     except (zlib.error, zstandard.ZstdError) as error:
         raise Malformed(f"a compressed offload bundle does not decompress: {error}") from None

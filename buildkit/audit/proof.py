@@ -26,6 +26,8 @@ from .runpath import RunPaths
 from .survey import Survey, is_library, survey, walk
 from .wheel import replace_members, unpack_binaries
 
+_TOOLS = ("cuda-compiler", "host-compiler", "wheel-tools", "meson")
+
 
 class Proof(msgspec.Struct, frozen=True):
     found_archs: Archs
@@ -56,7 +58,7 @@ def prove(
     trial.check_contents()
     trial.verdict()
     # A build tool is used where it lies in the cache, and the build that uses it is its test.
-    if recipe.role not in ("", "cuda-part"):
+    if recipe.role in _TOOLS:
         return Proof(Archs(), [])
     shutil.rmtree(trial.scratch, ignore_errors=True)
     trial.scratch.mkdir(parents=True)
@@ -154,10 +156,12 @@ class _Trial:
         supplied = [Path(self.spec.torch.root, "lib")] if self.spec.torch else []
         supplied += [folder for root in sites for glob in ("nvidia/*/lib", "*/lib") for folder in root.glob(glob)]
         supplied.append(self.deps / "lib")
+        # pyenv's and conda's Pythons link each extension with a run path into themselves.
+        pythons = [Path(self.spec.python.executable).resolve().parent.parent / "lib"] if self.spec.python else []
         changed = RunPaths(
             libraries=files.libraries,
             aliases=sites,
-            forbidden=self.forbidden,
+            forbidden=[*self.forbidden, *pythons],
             outside=self.outside,
             supplied=supplied,
             vendor=self.spec.prebuilt,
@@ -211,11 +215,12 @@ class _Trial:
             else:
                 self.problems.append(f"it holds no device code at all, but {wanted} was asked for")
                 self.hints.append("if it has no kernels of its own, say so with `kernels = []` in its `provides`")
+        may_be_compatible = self.spec.prebuilt or self.provides.compatible
         for name, archs in holders.items():
-            if self.spec.prebuilt and (lacking := archs.cannot_run(wanted)):
+            if may_be_compatible and (lacking := archs.cannot_run(wanted)):
                 self.problems.append(f"{name} cannot run on {lacking}: it has code for {archs or 'no GPU'}")
                 self.hints.append("choose a release that supports these GPUs, or leave them out of --arch")
-            elif not self.spec.prebuilt and (lacking := archs.lacks(wanted)):
+            elif not may_be_compatible and (lacking := archs.lacks(wanted)):
                 self.problems.append(f"{name} lacks {lacking}: it has code for {archs or 'no GPU'}")
                 self.hints.append("the project may set its own arch list: pass ours in its way, or patch that out")
 

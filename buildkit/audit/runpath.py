@@ -5,7 +5,6 @@ A file whose run path already serves is left byte for byte as it was.
 
 from __future__ import annotations
 
-import importlib.metadata
 import os
 import re
 import shutil
@@ -13,6 +12,7 @@ import subprocess
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from ..host.tools import bundled_tool
 from ..model.errors import ProofError
 from .survey import Dynamic, Survey, is_stub
 
@@ -120,11 +120,11 @@ def _from_origin(target: str, folder: str) -> str:
 
 def _patchelf(root: Path, name: str, arguments: Sequence[str]) -> None:
     # Not the one on PATH: older releases, which distributions still ship, corrupt some files.
-    program = next(file for file in importlib.metadata.files("patchelf") or () if file.name == "patchelf")
+    program = bundled_tool("patchelf")
     path = root / name
     # The file may be read-only, or a hard link to one that is not ours.
     patched = path.with_name(f".{path.name}.patched")
-    argv = [os.fspath(program.locate()), *arguments, "--output", str(patched), str(path)]
+    argv = [str(program), *arguments, "--output", str(patched), str(path)]
     result = subprocess.run(argv, capture_output=True, text=True, errors="replace")
     if result.returncode:
         patched.unlink(missing_ok=True)
