@@ -1,0 +1,1 @@
+"""The folder that packages are installed into: receipts, transactions and the environment."""

@@ -1,0 +1,211 @@
+"""The journal that makes a change of a prefix all or nothing, across a kill or a power cut.
+
+New files are written under hidden names beside their places, so every move is a rename within one folder, whatever
+is mounted or linked where. The journal is written once, and its file's name is the state:
+
+    journal.staging   the prefix is all old; recovery removes the hidden new files
+    journal.moving    the prefix may be mixed; recovery undoes the moves, which leads back to `staging`
+    journal.done      the prefix is all new; recovery removes the hidden old files
+
+All that a state relies on is on disk before the rename into it, and that rename is on disk before the next step.
+Every step of recovery can be repeated, so recovery may be interrupted too.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from ..model.errors import BuildkitError
+from ..store.artifact import OWN_FOLDER, check_paths
+from ..store.files import new_file, remove_tree, write_all
+from ..store.sealed import Unreadable, seal, unseal
+from .layout import Layout
+from .receipt import package_names
+
+DRAFT, STAGING, MOVING, DONE = STATES = ("journal.draft", "journal.staging", "journal.moving", "journal.done")
+MAX_SINGLE_SYNCS = 200
+"""Past this many files or folders, one sync of the whole file system is quicker than one for each."""
+
+
+class Journal(msgspec.Struct, kw_only=True):
+    """The paths under the prefix that one transaction touches."""
+
+    schema: int = 1
+    token: str
+    """Makes the hidden names its own."""
+    lib_link: bool = False
+    """It makes `lib` a link to `lib64`."""
+    leaving: list[str] = []
+    displaced: list[str] = []
+    """Files of others that --force sets aside."""
+    restored: list[str] = []
+    arriving: list[str] = []
+    folders: list[str] = []
+    """Those to remove at the end if they are empty, deepest first."""
+
+
+def hiding_place(place: str) -> str:
+    """Return where a file waits that --force displaced. The loader and the linker do not look at such a name."""
+    folder, _, name = place.rpartition("/")
+    return f"{folder}/.buildkit-displaced-{name}"
+
+
+class Transaction:
+    """Walks a prefix through the states of one journal. The caller holds the prefix's lock."""
+
+    def __init__(self, layout: Layout, journal: Journal) -> None:
+        self._layout, self._journal = layout, journal
+        self._own = Path(layout.root, OWN_FOLDER)
+        arriving, leaving = self._places(journal.arriving), self._places(journal.leaving)
+        self.staged = {place: self._hidden(place, f"{number}.new") for number, place in arriving}
+        """By its place, where to write each arriving file or folder."""
+        self._old = {place: self._hidden(place, f"{number}.old") for number, place in leaving}
+        self._out = [*self._old.items(), *((p, hiding_place(p)) for _, p in self._places(journal.displaced))]
+        self._in = [(hiding_place(place), place) for _, place in self._places(journal.restored)]
+        self._in += [(staged, place) for place, staged in self.staged.items()]
+
+    def begin(self) -> None:
+        with new_file(str(self._own / DRAFT), sync=True) as target:
+            write_all(target, seal(self._journal))
+        sync([self._layout.root])
+        self._enter(DRAFT, STAGING)
+        if self._journal.lib_link:
+            os.symlink("lib64", self._layout.place("lib"))
+            sync([self._layout.root])
+
+    def commit(self) -> None:
+        """Move everything. The caller has written and synced all that is staged."""
+        _sync_folders_of(self.staged)
+        self._enter(STAGING, MOVING)
+        for moves in (self._out, self._in):
+            for source, target in moves:
+                os.rename(source, target)
+            _sync_folders_of(target for _, target in moves)
+        self._enter(MOVING, DONE)
+
+    def undo(self) -> None:
+        for moves in (self._in, self._out):
+            for source, target in moves:
+                if not os.path.lexists(source) and os.path.lexists(target):
+                    os.rename(target, source)
+            _sync_folders_of(target for _, target in moves)
+        self._enter(MOVING, STAGING)
+
+    def abandon(self) -> None:
+        for staged in self.staged.values():
+            remove_tree(staged)
+        _sync_folders_of(self.staged)
+        if self._journal.lib_link:
+            self._remove_lib_link()
+        os.unlink(self._own / STAGING)
+
+    def finish(self) -> None:
+        for old in self._old.values():
+            remove_tree(old)
+        _sync_folders_of(self._old)
+        folders = [place for _, place in self._places(self._journal.folders)]
+        for folder in folders:
+            try:
+                os.rmdir(folder)
+            except OSError as error:
+                if error.errno not in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOENT, errno.ENOTDIR, errno.EBUSY):
+                    raise
+        _sync_folders_of(folders)
+        if "lib" in self._journal.folders:
+            self._remove_lib_link()
+
+    def _remove_lib_link(self) -> None:
+        link = self._layout.place("lib")
+        if os.path.islink(link) and os.readlink(link) == "lib64":
+            os.unlink(link)
+        sync([self._layout.root])
+
+    def _enter(self, old: str, new: str) -> None:
+        os.rename(self._own / old, self._own / new)
+        sync([str(self._own)])
+
+    def _places(self, paths: Iterable[str]) -> list[tuple[int, str]]:
+        return [(number, place) for number, path in enumerate(paths) if (place := self._layout.reach(path))]
+
+    def _hidden(self, place: str, suffix: str) -> str:
+        return f"{place.rpartition('/')[0]}/.buildkit-{self._journal.token}-{suffix}"
+
+
+def settle(root: Path) -> str | None:
+    """Bring a prefix with a journal to all old or all new, and return the state that the journal was in."""
+    own = root / OWN_FOLDER
+    remove_tree(own / DRAFT)
+    state = next((state for state in STATES if os.path.lexists(own / state)), None)
+    if state is None:
+        return None
+    sync([str(own)])  # the run that renamed the journal may have died before its own sync
+    transaction = Transaction(Layout(root), _read(own / state))
+    if state == DONE:
+        from .loader import refresh_loader_cache
+
+        transaction.finish()
+        refresh_loader_cache(root)
+        os.unlink(own / DONE)
+        return state
+    if state == MOVING:
+        transaction.undo()
+    transaction.abandon()
+    return state
+
+
+def _read(path: Path) -> Journal:
+    try:
+        journal = unseal(path, Journal)
+        moved = [*journal.leaving, *journal.arriving]
+        files = [file for file in moved if not _is_receipt(file)]
+        check_paths([*files, *journal.displaced, *journal.restored, *journal.folders])
+        if not journal.token.isalnum():
+            raise Unreadable("its token is not a word")
+    except Unreadable as error:
+        raise BuildkitError(
+            f"an interrupted change cannot be undone, because its journal {path} is damaged: {error}",
+            hints=["delete the journal, then `buildkit verify` names the packages to install again"],
+        ) from error
+    return journal
+
+
+def _is_receipt(path: str) -> bool:
+    folder, _, name = path.rpartition("/")
+    return folder == OWN_FOLDER and bool(package_names([name]))
+
+
+def _sync_folders_of(places: Iterable[str]) -> None:
+    sync({place.rpartition("/")[0] or "/" for place in places})
+
+
+def sync(folders: Collection[str], *, whole: bool = False) -> None:
+    """Put the names in some folders on disk, or with `whole` everything on their file systems."""
+    whole = whole or len(folders) > MAX_SINGLE_SYNCS
+    devices = set()
+    for folder in sorted(folders):
+        with suppress(FileNotFoundError, NotADirectoryError):
+            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                if not whole:
+                    os.fsync(descriptor)
+                elif (device := os.fstat(descriptor).st_dev) not in devices:
+                    devices.add(device)
+                    _syncfs(descriptor)
+            except OSError as error:
+                if error.errno != errno.EINVAL:  # some network file systems have no fsync for folders
+                    raise
+            finally:
+                os.close(descriptor)
+
+
+def _syncfs(descriptor: int) -> None:
+    import ctypes
+
+    if ctypes.CDLL(None, use_errno=True).syncfs(descriptor) != 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -1,0 +1,252 @@
+"""A prefix as the engine sees it: read its receipts, check its files, and change it in one transaction."""
+
+from __future__ import annotations
+
+import errno
+import os
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+from ..locks import lock, try_lock
+from ..model.errors import BuildkitError, Refused
+from ..model.records import Entry, Usage
+from ..model.report import Reporter
+from ..store.artifact import OWN_FOLDER, Artifact
+from ..store.files import CHUNK_BYTES, make_folder, threads
+from .receipt import Ledger, Receipt, difference, package_names, read_ledger, receipt_paths
+
+__all__ = ["Prefix", "Receipt"]
+
+
+class Prefix:
+    def __init__(self, root: Path, reporter: Reporter) -> None:
+        self.root = root.absolute()
+        self._own = self.root / OWN_FOLDER
+        self._reporter = reporter
+        self._thread = threading.RLock()
+        self._held = False
+        self._warned: set[str] = set()
+        self._last: Ledger | None = None
+
+    def receipts(self) -> dict[str, Receipt]:
+        """Return what is installed, after finishing or undoing what a killed run left."""
+        return self._ledger().receipts
+
+    def damaged_receipts(self) -> list[str]:
+        """Name each copy of a receipt that could not be read when the receipts were last read, and why."""
+        return [f"{path}: {why}" for path, why in (self._last or self._ledger()).damaged.items()]
+
+    def lost(self) -> set[str]:
+        """Name the packages that `receipts` leaves out, as neither copy can be read. Installing one mends it."""
+        return (self._last or self._ledger()).lost
+
+    def mend(self) -> None:
+        """Write each damaged receipt anew from its other copy. With none, this costs nothing."""
+        ledger = self._last or self._ledger()
+        if any(path in ledger.damaged for name in ledger.receipts for path in receipt_paths(name)):
+            self.commit()
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other runs from changing the prefix."""
+        with self._thread, ExitStack() as held:
+            if not self._held:
+                held.callback(self._tidy, [folder for folder in self._own.parents if not folder.exists()])
+                with suppress(OSError):  # taking the lock says what is wrong
+                    self.root.mkdir(parents=True, exist_ok=True)
+                    make_folder(str(self._own))
+                self._check_own_folder()
+                held.enter_context(lock(self._own / "lock", what=f"the prefix {self.root}", reporter=self._reporter))
+                self._held = True
+                held.callback(setattr, self, "_held", False)
+            yield
+
+    def check_writable(self) -> None:
+        """Refuse a prefix that this user cannot install into."""
+        nearest = next(folder for folder in (self._own, *self._own.parents) if os.path.lexists(folder))
+        usual = [folder for name in ("bin", "include", "lib") if os.path.isdir(folder := self.root / name)]
+        for folder in (nearest, *usual):
+            if not os.path.isdir(folder):
+                raise Refused(f"cannot install into {self.root}: {folder} is not a folder", hints=[_ANOTHER])
+            if not os.access(folder, os.W_OK | os.X_OK):
+                raise Refused(
+                    f"cannot install into {self.root}: you may not write to {folder}",
+                    details=["Nothing was downloaded or changed."],
+                    hints=[_ANOTHER, "or run the command as the folder's owner"],
+                )
+
+    def foreign(self, paths: Iterable[str], *, package: str) -> list[str]:
+        """Return those of the paths that exist and are not the package's."""
+        from .layout import Layout
+
+        ledger = self._last or self._ledger()
+        if package in ledger.lost:
+            return []  # the transaction compares contents
+        layout = Layout(self.root)
+        layout.take_lib64_for_lib()
+        there = [path for path in paths if os.path.lexists(layout.place(path))]
+        entries = ledger.receipts[package].entries if there and package in ledger.receipts else []
+        ours = {layout.place(entry.path) for entry in entries}
+        # A folder is nobody's: packages and strangers share it.
+        return [path for path in there if (place := layout.place(path)) not in ours and not os.path.isdir(place)]
+
+    def damage(self, receipt: Receipt, *, deep: bool) -> list[str]:
+        """Say which files differ, as in `changed: lib/x`. Unless `deep`, only files with new times are read."""
+        found: list[tuple[str, str]] = []
+        untouched = None
+        if not deep:
+            with suppress(OSError):
+                written = os.stat(self.root / receipt_paths(receipt.package.name)[0]).st_ctime_ns
+                untouched = (receipt.mtime * 10**9, written)
+        root = str(self.root)
+
+        def compare(entry: Entry) -> None:
+            if how := difference(f"{root}/{entry.path}", entry, untouched=untouched):
+                found.append((entry.path, how))
+
+        with ExitStack() as pool:
+            start = pool.enter_context(threads()) if deep else None
+            for entry in receipt.entries:
+                if start and entry.size > CHUNK_BYTES:
+                    start(partial(compare, entry))
+                else:
+                    compare(entry)
+        return [f"{how}: {path}" for path, how in sorted(found)]
+
+    def commit(
+        self,
+        *,
+        install: Sequence[tuple[Artifact, Usage]] = (),
+        remove: Sequence[str] = (),
+        update: Mapping[str, Usage] = {},
+        force: bool = False,
+    ) -> None:
+        """Install, remove and update receipts: all of it, or on any error none. Installing a name replaces it."""
+        from .journal import DONE
+        from .staging import transact
+
+        with self.locked():
+            self._recover()
+            ledger = self._ledger()
+            if force or not (lost := sorted(ledger.lost.intersection(remove))):
+                self._last = None
+            else:
+                raise Refused(
+                    f"the receipt of {lost[0]} is damaged, so its files are not known",
+                    hints=[f"mend it first with: buildkit install {lost[0]}"],
+                )
+            try:
+                displaced = transact(self.root, ledger, install, remove, update, force=force)
+            except BaseException as error:
+                done = os.path.lexists(self._own / DONE)
+                settled = self._settle_or_warn()
+                if not isinstance(error, OSError):
+                    raise
+                if not done:
+                    raise self._failure(error, settled) from error
+            else:
+                self._settle_or_warn()
+                if displaced:
+                    more = f" and {len(displaced) - 1} more" if len(displaced) > 1 else ""
+                    self._reporter.note(f"set aside {self.root / displaced[0]}{more}, to come back on uninstall")
+
+    def _ledger(self) -> Ledger:
+        """Read the receipts of one moment. That takes no lock, so it never waits for a build."""
+        try:
+            while True:
+                before = self._snapshot()
+                if any(name.startswith("journal.") for name in before[1] - set(_receipt_files(before[1]))):
+                    before = self._after_recovery()
+                elif before[0] and not package_names(before[1]) and not self._held:
+                    self._sweep()
+                    before = (0, set())
+                ledger = read_ledger(self.root, package_names(before[1]))
+                if not before[0] or self._snapshot() == before:
+                    break
+        except OSError as error:
+            raise Refused(f"cannot read {error.filename or self._own}: {error.strerror}") from error
+        for path, why in ledger.damaged.items():
+            if path not in self._warned:
+                self._warned.add(path)
+                self._reporter.warn(f"the receipt {self.root / path} is damaged: {why}")
+        self._last = ledger
+        return ledger
+
+    def _snapshot(self) -> tuple[int, set[str]]:
+        try:
+            return self._own.stat().st_mtime_ns or 1, set(os.listdir(self._own))
+        except (FileNotFoundError, NotADirectoryError):
+            return 0, set()
+
+    def _after_recovery(self) -> tuple[int, set[str]]:
+        from .journal import MOVING
+
+        try:
+            with self.locked():
+                self._recover()
+        except BuildkitError as error:
+            # In any other state the packages are whole, and only hidden files are left to remove.
+            if isinstance(error, Refused) or os.path.lexists(self._own / MOVING):
+                raise
+            self._reporter.debug(str(error))
+        return self._snapshot()
+
+    def _recover(self) -> None:
+        from .journal import DONE, settle
+
+        try:
+            state = settle(self.root)
+        except OSError as error:
+            raise BuildkitError(
+                f"cannot recover from an interrupted change of {self.root}: {error}",
+                hints=["remove the cause, then run any buildkit command as a user who may write to the prefix"],
+            ) from error
+        if state:
+            self._reporter.note(f"{'finished' if state == DONE else 'undid'} an interrupted change of {self.root}")
+
+    def _settle_or_warn(self) -> bool:
+        from .journal import settle
+
+        try:
+            settle(self.root)
+        except OSError as error:
+            self._reporter.warn(f"cannot tidy {self.root}, which the next command will do: {error}")
+            return False
+        return True
+
+    def _failure(self, error: OSError, settled: bool) -> BuildkitError:
+        where = os.path.dirname(error.filename) if isinstance(error.filename, str) else self.root
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        return BuildkitError(
+            f"cannot change {self.root}: {error.strerror} (in {where})",
+            details=["The prefix is as it was." if settled else "The next command puts the prefix back as it was."],
+            hints=[f"{'make room' if full else 'remove the cause'} and run the command again: no build is lost"],
+        )
+
+    def _check_own_folder(self) -> None:
+        if self._own.is_symlink():
+            raise Refused(f"{self._own} is a symbolic link", hints=["put the folder itself in its place"])
+
+    def _sweep(self) -> None:
+        """Remove the lock that a killed run left in a prefix without packages."""
+        if not self._own.is_symlink():
+            with suppress(BuildkitError), try_lock(self._own / "lock"):
+                pass
+            self._tidy([])
+
+    def _tidy(self, made: Sequence[Path]) -> None:
+        """Leave no trace in a prefix without packages, and no prefix where there was none."""
+        with suppress(OSError):
+            for folder in (self._own, *made):
+                if folder.exists():
+                    os.rmdir(folder)
+
+
+_ANOTHER = "choose another folder with --prefix"
+
+
+def _receipt_files(names: Iterable[str]) -> list[str]:
+    return [name for name in names if package_names([name])]

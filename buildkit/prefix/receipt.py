@@ -1,0 +1,102 @@
+"""What a prefix knows about each of its packages, and how to tell whether the files still agree with it.
+
+A receipt is the only record of which files are ours, so it is kept twice: `NAME.json` and `NAME.spare`.
+"""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from ..model.records import Entry, Package, Usage
+from ..store.artifact import OWN_FOLDER, check_paths, check_record, is_name
+from ..store.files import file_digest
+from ..store.sealed import Unreadable, unseal
+
+COPIES = (".json", ".spare")
+
+
+class Receipt(msgspec.Struct, frozen=True, kw_only=True):
+    schema: int = 1
+    package: Package
+    usage: Usage
+    mtime: int
+    """The time that all its files were given: whole seconds, which survive tar and image layers."""
+    folders: list[str] = []
+    """The folders above its files that buildkit made. They go when they are empty, and all others stay."""
+    entries: list[Entry]
+    """As installed, so after relocation."""
+
+
+class Ledger(msgspec.Struct):
+    """All that the receipts of one prefix say."""
+
+    receipts: dict[str, Receipt] = {}
+    damaged: dict[str, str] = {}
+    """The path of each copy that cannot be read, and why."""
+    lost: set[str] = set()
+    """The packages that have no sound copy."""
+
+
+def receipt_paths(name: str) -> list[str]:
+    return [f"{OWN_FOLDER}/{name}{suffix}" for suffix in COPIES]
+
+
+def package_names(files: Iterable[str]) -> list[str]:
+    return sorted({name for name, suffix in map(os.path.splitext, files) if suffix in COPIES and is_name(name)})
+
+
+def read_ledger(root: Path, names: Iterable[str]) -> Ledger:
+    ledger = Ledger()
+    for name in names:
+        for path in receipt_paths(name):
+            try:
+                receipt = unseal(root / path, Receipt)
+                if receipt == ledger.receipts.get(name):
+                    continue
+                check_record(receipt.package, receipt.entries)
+                check_paths(receipt.folders)
+                if receipt.package.name != name:
+                    raise Unreadable("it describes another package")
+                ledger.receipts.setdefault(name, receipt)
+            except FileNotFoundError:
+                ledger.damaged[path] = "it is missing"
+            except Unreadable as error:
+                ledger.damaged[path] = str(error)
+        if name not in ledger.receipts:
+            ledger.lost.add(name)
+    return ledger
+
+
+def difference(file: str, entry: Entry, *, untouched: tuple[int, int] | None = None) -> str | None:
+    """Say how a file differs from its entry: `missing`, `replaced` by another kind, or `changed`.
+
+    `untouched` is the mtime that the file was given and the ctime of its receipt, in nanoseconds. A file that has
+    the first and is no newer than the second is not read.
+    """
+    try:
+        status = os.lstat(file)
+    except PermissionError:
+        return "unreadable"
+    except OSError:
+        return "missing"
+    if entry.kind == "dir":
+        return None if os.path.isdir(file) else "replaced"
+    if entry.kind == "link":
+        if not stat.S_ISLNK(status.st_mode):
+            return "replaced"
+        return None if os.readlink(file) == entry.target else "changed"
+    if not stat.S_ISREG(status.st_mode):
+        return "replaced"
+    if status.st_size != entry.size or (entry.executable and not status.st_mode & stat.S_IXUSR):
+        return "changed"
+    if untouched and status.st_mtime_ns == untouched[0] and status.st_ctime_ns <= untouched[1]:
+        return None
+    try:
+        return None if file_digest(file) == entry.sha256 else "changed"
+    except OSError:
+        return "unreadable"

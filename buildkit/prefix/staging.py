@@ -1,0 +1,122 @@
+"""Write a transaction's new files and receipts under their hidden names, checking each digest, then commit it."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import time
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ..model.records import Entry, Usage
+from ..store.artifact import Artifact, folders_of
+from ..store.files import CHUNK_BYTES, check_file, clone, make_folder, new_file, read_checked, threads, write_all
+from ..store.relocate import for_prefix
+from ..store.sealed import seal
+from .changes import Changes
+from .journal import MAX_SINGLE_SYNCS, Transaction, sync
+from .layout import Layout
+from .receipt import Ledger, Receipt, receipt_paths
+
+
+def transact(
+    root: Path,
+    ledger: Ledger,
+    install: Sequence[tuple[Artifact, Usage]],
+    remove: Collection[str],
+    update: Mapping[str, Usage],
+    *,
+    force: bool,
+) -> list[str]:
+    """Take a prefix as far as the journal's `done`, and return the displaced paths. The caller settles the journal."""
+    artifacts = {artifact.manifest.package.name: (artifact, usage) for artifact, usage in install}
+    new = {name: _as_installed(artifact, root) for name, (artifact, _) in artifacts.items()}
+    changes = Changes(root, ledger, new, remove, force=force)
+    mtime = int(time.time()) - 1  # in the past, so that any later write gives a file another
+
+    receipts = {
+        name: replace(receipt, usage=update.get(name, receipt.usage))
+        for name, receipt in ledger.receipts.items()
+        if name not in remove and (name in update or any(path in ledger.damaged for path in receipt_paths(name)))
+    }
+    for name, (artifact, usage) in artifacts.items():
+        package = artifact.manifest.package
+        receipts[name] = Receipt(
+            package=package, usage=usage, mtime=mtime, folders=changes.folders[name], entries=new[name]
+        )
+    journal, layout = changes.journal, changes.layout
+    paths = [path for name in dict.fromkeys([*receipts, *remove]) for path in receipt_paths(name)]
+    journal.leaving += [path for path in paths if os.path.lexists(root / path)]
+    journal.arriving += [path for name in receipts for path in receipt_paths(name)]
+
+    transaction = Transaction(layout, journal)
+    transaction.begin()
+    writer = _Writer(root, layout, transaction.staged, mtime, files=sum(map(len, new.values())))
+    writer.write([artifact for artifact, _ in artifacts.values()], receipts)
+    transaction.commit()
+    return journal.displaced
+
+
+def _as_installed(artifact: Artifact, root: Path) -> list[Entry]:
+    entries = list(artifact.manifest.entries)
+    for number, entry in enumerate(entries):
+        if entry.relocate:
+            data = for_prefix(read_checked(artifact, entry), entry.path, root)
+            entries[number] = replace(entry, sha256=hashlib.sha256(data).hexdigest(), size=len(data))
+    return entries
+
+
+class _Writer:
+    def __init__(self, root: Path, layout: Layout, staged: Mapping[str, str], mtime: int, *, files: int) -> None:
+        self._root, self._layout, self._staged, self._mtime = root, layout, staged, mtime
+        self._sync_each = files <= MAX_SINGLE_SYNCS
+
+    def write(self, artifacts: Sequence[Artifact], receipts: Mapping[str, Receipt]) -> None:
+        # Packages may share a path if they agree on its content. It is written once.
+        entries = {self._target(e.path): (artifact, e) for artifact in artifacts for e in artifact.manifest.entries}
+        all_entries = [entry for artifact in artifacts for entry in artifact.manifest.entries]
+        folders = folders_of(f"{entry.path}/" if entry.kind == "dir" else entry.path for entry in all_entries)
+        made = sorted({self._target(folder) for folder in folders if self._layout.gap(folder)})
+        for folder in made:
+            make_folder(folder)
+
+        with threads() as start:
+            # The largest start first, as the whole takes as long as they do.
+            for target, (artifact, entry) in sorted(entries.items(), key=lambda item: -item[1][1].size):
+                if entry.kind == "link":
+                    os.symlink(entry.target, target)
+                elif entry.size > CHUNK_BYTES and not entry.relocate:
+                    start(partial(check_file, artifact, entry))
+                    start(partial(self._large, target, artifact, entry))
+                elif entry.kind == "file" and self._sync_each:
+                    start(partial(self._small, target, artifact, entry))
+                elif entry.kind == "file":
+                    self._small(target, artifact, entry)  # with no disk to wait for, threads would only contend
+            for name, receipt in receipts.items():
+                data = seal(receipt)
+                for path in receipt_paths(name):
+                    with new_file(self._target(path), sync=self._sync_each) as descriptor:
+                        write_all(descriptor, data)
+        if self._sync_each:
+            sync(made)
+        else:
+            sync({os.path.dirname(path) for path in self._staged.values()}, whole=True)
+
+    def _target(self, path: str) -> str:
+        """Return where a path is written: under its own hidden name, or within that of a new folder."""
+        place = self._layout.place(path)
+        if gap := self._layout.gap(path.rpartition("/")[0]):
+            return self._staged[self._layout.place(gap)] + path[len(gap) :]
+        return self._staged.get(place, place)
+
+    def _large(self, target: str, artifact: Artifact, entry: Entry) -> None:
+        with new_file(target, executable=entry.executable, mtime=self._mtime, sync=self._sync_each) as descriptor:
+            clone(artifact, entry, descriptor)
+
+    def _small(self, target: str, artifact: Artifact, entry: Entry) -> None:
+        data = read_checked(artifact, entry)
+        with new_file(target, executable=entry.executable, mtime=self._mtime, sync=self._sync_each) as descriptor:
+            write_all(descriptor, for_prefix(data, entry.path, self._root) if entry.relocate else data)

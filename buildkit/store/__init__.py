@@ -1,0 +1,1 @@
+"""Artifacts by key, and the care of the cache."""

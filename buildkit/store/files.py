@@ -1,0 +1,144 @@
+"""Read, hash and copy an artifact's files: large ones streamed and side by side, small ones in one read."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import hashlib
+import os
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..model.records import Entry
+from .artifact import Artifact, DamagedArtifact
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+CHUNK_BYTES = 1024**2
+"""A file above this size is streamed, and worth a thread."""
+
+_FICLONE = 0x40049409
+_SIGNS_OF_DAMAGE = {errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EIO}
+
+
+@contextmanager
+def threads() -> Iterator[Callable[[Callable[[], object]], None]]:
+    """Yield a function that starts a job. The block ends when all have, with the first error of any."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    jobs: list[Future[object]] = []
+    pool = ThreadPoolExecutor(8)
+    try:
+        yield lambda job: jobs.append(pool.submit(job))
+        for job in jobs:
+            job.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def file_digest(path: str) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb", buffering=0) as file:
+        while chunk := file.read(CHUNK_BYTES // 4):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+@contextmanager
+def _stored(artifact: Artifact, entry: Entry) -> Iterator[int]:
+    """Open a stored file that has the right kind and size."""
+    try:
+        descriptor = os.open(f"{artifact.root}/{entry.path}", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except OSError as error:
+        if error.errno in _SIGNS_OF_DAMAGE:
+            raise DamagedArtifact(artifact, entry.path) from error
+        raise
+    try:
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode) or status.st_size != entry.size:
+            raise DamagedArtifact(artifact, entry.path)
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def read_checked(artifact: Artifact, entry: Entry) -> bytes:
+    with _stored(artifact, entry) as source:
+        data = os.read(source, entry.size)
+    if hashlib.sha256(data).hexdigest() != entry.sha256:
+        raise DamagedArtifact(artifact, entry.path)
+    return data
+
+
+def check_file(artifact: Artifact, entry: Entry) -> None:
+    digest = hashlib.sha256()
+    with _stored(artifact, entry) as source:
+        while chunk := os.read(source, CHUNK_BYTES // 4):
+            digest.update(chunk)
+    if digest.hexdigest() != entry.sha256:
+        raise DamagedArtifact(artifact, entry.path)
+
+
+@contextmanager
+def new_file(path: str, *, executable: bool = False, mtime: int | None = None, sync: bool = False) -> Iterator[int]:
+    """Create a file that all may read, whatever the umask."""
+    mode = 0o755 if executable else 0o644
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    try:
+        yield descriptor
+        os.fchmod(descriptor, mode)
+        if mtime is not None:
+            os.utime(descriptor, (mtime, mtime))
+        if sync:
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(descriptor, rest) :]
+
+
+def clone(artifact: Artifact, entry: Entry, target: int) -> None:
+    """Reflink a large file, or else copy it within the kernel. The caller checks its digest meanwhile."""
+    with _stored(artifact, entry) as source:
+        with suppress(OSError):
+            fcntl.ioctl(target, _FICLONE, source)
+            return
+        done = 0
+        while done < entry.size:
+            sent = os.sendfile(target, source, done, 4 * CHUNK_BYTES)
+            if not sent:
+                raise DamagedArtifact(artifact, entry.path)
+            # This starts the disk on the piece now, so that the fsync finds little left to wait for.
+            os.posix_fadvise(target, done, sent, os.POSIX_FADV_DONTNEED)
+            done += sent
+
+
+def remove_tree(path: str | Path) -> None:
+    """Remove whatever is at a path, if anything, with the read-only folders that some builds leave."""
+    try:
+        mode = os.lstat(path).st_mode
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    if not stat.S_ISDIR(mode):
+        os.unlink(path)
+        return
+    if mode & 0o700 != 0o700:
+        os.chmod(path, mode | 0o700)
+    for name in os.listdir(path):
+        remove_tree(f"{path}/{name}")
+    os.rmdir(path)
+
+
+def make_folder(path: str) -> None:
+    """Make a folder that all may read, and that a group may write to if it shares the one above."""
+    above = os.stat(os.path.dirname(path)).st_mode
+    os.mkdir(path)
+    os.chmod(path, 0o755 | (above & 0o2070 if above & stat.S_ISGID else 0))

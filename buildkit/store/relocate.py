@@ -1,0 +1,65 @@
+"""Take the build's folders out of text files, and write a prefix in their place in each file's own syntax."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..model.records import PREFIX_PLACEHOLDER
+
+MAX_TEXT_BYTES = 16 * 1024**2
+
+_PLACEHOLDER = PREFIX_PLACEHOLDER.encode()
+_SPECIAL = re.compile(rb"[^\w/.+@:,=%\x80-\xff-]")
+
+
+class BuildFolders:
+    """The folders that stood for the prefix while a package was built."""
+
+    def __init__(self, folders: Sequence[Path]) -> None:
+        spellings = {spelling for folder in folders for spelling in (str(folder), os.path.realpath(folder))}
+        self._folders = sorted(spellings, key=len, reverse=True)
+        self._bytes = [os.fsencode(folder) for folder in self._folders]
+        self._pattern = re.compile(b"(?:%s)(?![\\w-]|\\.\\w)" % b"|".join(map(re.escape, self._bytes)))
+
+    def out_of_file(self, data: bytes) -> bytes:
+        """Put the placeholder for them. A binary file stays as it is: its offsets would shift."""
+        if b"\0" in data or not any(folder in data for folder in self._bytes):
+            return data
+        return self._pattern.sub(_PLACEHOLDER, data)
+
+    def out_of_link(self, path: str, target: str) -> str:
+        """Make a link into one of them relative."""
+        for folder in self._folders:
+            if f"{target}/".startswith(f"{folder}/"):
+                return os.path.relpath(target, os.path.dirname(f"{folder}/{path}"))
+        return target
+
+
+def for_prefix(data: bytes, path: str, prefix: Path) -> bytes:
+    """Put a prefix for the placeholder, so that the file's reader takes its spaces, quotes and `$` as text."""
+    text = os.fsencode(prefix)
+    if not _SPECIAL.search(text):
+        return data.replace(_PLACEHOLDER, text)
+    if path.endswith(".pc"):
+        return data.replace(_PLACEHOLDER, re.sub(rb"""[\s"'\\#{]""", rb"\\\g<0>", text))
+    if path.endswith(".cmake"):
+        # An escape means the same inside and outside CMake's quotes.
+        return data.replace(_PLACEHOLDER, re.sub(rb'[ "\\$#();]', rb"\\\g<0>", text))
+    if path.endswith((".sh", ".la")) or re.match(rb"#!.*[/ ](ba|da|k|z)?sh\b", data):
+        return b"\n".join(_in_shell_line(line, text) for line in data.split(b"\n"))
+    return data.replace(_PLACEHOLDER, text)
+
+
+def _in_shell_line(line: bytes, text: bytes) -> bytes:
+    if line.startswith(b"#"):
+        return line.replace(_PLACEHOLDER, text)
+    quoted = text.replace(b"'", b"'\\''")
+    within = {b"": b"'%s'" % quoted, b"'": quoted, b'"': re.sub(rb'["\\$`]', rb"\\\g<0>", text)}
+    done, *rest = line.split(_PLACEHOLDER)
+    for piece in rest:
+        unclosed = re.sub(rb"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|[^'"\\]|(['"]).*""", rb"\1", done)
+        done += within.get(unclosed, text) + piece
+    return done

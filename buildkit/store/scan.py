@@ -1,0 +1,79 @@
+"""Turn a folder of files into an artifact's entries. The manifest comes from what is really there."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import stat
+from functools import partial
+from pathlib import Path
+
+from ..model.records import Entry
+from .files import CHUNK_BYTES, file_digest, new_file, threads, write_all
+from .relocate import MAX_TEXT_BYTES, BuildFolders
+from .sealed import Unreadable
+
+
+def scan(root: Path, built_in: BuildFolders) -> list[Entry]:
+    """List a tree. On the way the build's folders leave its text and links, and modes become 644 or 755."""
+    entries: list[Entry] = []
+    folder_mode = 0o755 | stat.S_IMODE(root.parent.stat().st_mode) & 0o2070  # a group that shares the cache may prune
+
+    def add_large(path: str, status: os.stat_result) -> None:
+        digest = file_digest(f"{root}/{path}")
+        entries.append(Entry(path, sha256=digest, size=status.st_size, executable=_executable(status)))
+
+    with threads() as start:
+        folders = [""]
+        while folders:
+            folder = folders.pop()
+            os.chmod(root / folder, folder_mode)
+            names = os.listdir(root / folder)
+            if folder and not names:
+                entries.append(Entry(folder, "dir"))
+            for name in names:
+                path = f"{folder}/{name}" if folder else name
+                status = os.lstat(file := f"{root}/{path}")
+                if stat.S_ISDIR(status.st_mode):
+                    folders.append(path)
+                elif stat.S_ISLNK(status.st_mode):
+                    entries.append(_link(file, path, built_in))
+                elif stat.S_ISREG(status.st_mode):
+                    if stat.S_IMODE(status.st_mode) not in (0o644, 0o755):
+                        os.chmod(file, 0o755 if _executable(status) else 0o644)
+                    if status.st_size > CHUNK_BYTES and not _may_be_text(file, status):
+                        start(partial(add_large, path, status))
+                    else:
+                        entries.append(_small(file, path, status, built_in))
+                else:
+                    raise Unreadable(f"{path} is a device, a pipe or a socket")
+    return sorted(entries, key=lambda entry: entry.path)
+
+
+def _executable(status: os.stat_result) -> bool:
+    return bool(status.st_mode & stat.S_IXUSR)
+
+
+def _may_be_text(file: str, status: os.stat_result) -> bool:
+    with open(file, "rb") as source:
+        return status.st_size <= MAX_TEXT_BYTES and b"\0" not in source.read(4096)
+
+
+def _small(file: str, path: str, status: os.stat_result, built_in: BuildFolders) -> Entry:
+    with open(file, "rb", buffering=0) as source:
+        original = source.read()
+    data = built_in.out_of_file(original)
+    if relocate := data != original:
+        os.unlink(file)  # it may be a hard link to a file that must not change
+        with new_file(file, executable=_executable(status)) as target:
+            write_all(target, data)
+    digest = hashlib.sha256(data).hexdigest()
+    return Entry(path, sha256=digest, size=len(data), executable=_executable(status), relocate=relocate)
+
+
+def _link(file: str, path: str, built_in: BuildFolders) -> Entry:
+    original = os.readlink(file)
+    if (target := built_in.out_of_link(path, original)) != original:
+        os.unlink(file)
+        os.symlink(target, file)
+    return Entry(path, "link", target=target)

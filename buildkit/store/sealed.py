@@ -1,0 +1,58 @@
+"""JSON records that carry their own checksum, so that a changed byte is never taken for a fact.
+
+The first key is `checksum`: the sha256 of all the bytes that follow its comma.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from ..model.errors import Refused
+
+T = TypeVar("T")
+MAX_RECORD_BYTES = 256 * 1024**2
+
+
+class Unreadable(Exception):
+    """A record is not as it was written. The text says how."""
+
+
+class _Versioned(msgspec.Struct):
+    schema: int
+
+
+def seal(record: msgspec.Struct) -> bytes:
+    rest = msgspec.json.encode(record)[1:] + b"\n"
+    return _head(rest) + rest
+
+
+def unseal(path: Path, kind: type[T]) -> T:
+    """Read a record of format version 1."""
+    if (size := path.stat().st_size) > MAX_RECORD_BYTES or not path.is_file():
+        raise Unreadable(f"it is not a file of at most {MAX_RECORD_BYTES >> 20} MiB")
+    with path.open("rb") as file:
+        data = file.read(size)
+    start = data.find(b",") + 1
+    try:
+        # A later format may be sealed in another way, so the version counts before the checksum.
+        if not data.startswith(b'"schema":1,', start):
+            schema = msgspec.json.decode(data, type=_Versioned).schema
+            if schema > 1:
+                raise Refused(
+                    f"{path} has format version {schema}, and this buildkit reads version 1",
+                    details=["It was left as it is."],
+                    hints=["upgrade buildkit"],
+                )
+        if data[:start] != _head(memoryview(data)[start:]):
+            raise Unreadable("its checksum is wrong")
+        return msgspec.json.decode(data, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise Unreadable(str(error)) from error
+
+
+def _head(rest: bytes | memoryview) -> bytes:
+    return b'{"checksum":"%s",' % hashlib.sha256(rest).hexdigest().encode()

@@ -1,0 +1,253 @@
+"""Artifacts by key, in `store/NAME/KEY/{manifest.json,files}` under the cache.
+
+An artifact appears and leaves by one rename. Its digests are checked at every use, so the store needs no fsync:
+what a power cut tears is noticed like any other damage.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+from ..locks import NotWritable, lock
+from ..model.errors import BuildError, BuildkitError, FetchError, Refused
+from ..model.records import Entry, Manifest, Package
+from ..model.report import Reporter
+from .artifact import Artifact, DamagedArtifact, check_record, is_name
+from .files import CHUNK_BYTES, check_file, remove_tree, threads
+from .sealed import Unreadable, seal, unseal
+
+__all__ = ["Artifact", "DamagedArtifact", "Store"]
+
+_ELSEWHERE = "name a cache that you can write to with --cache-dir or BUILDKIT_CACHE_DIR"
+
+
+class Store:
+    def __init__(self, cache_dir: Path, reporter: Reporter) -> None:
+        self.cache_dir = cache_dir.absolute()
+        self.root = self.cache_dir / "store"
+        self._reporter = reporter
+        self._pins: ExitStack | None = None
+        self._pinned: set[tuple[str, str]] = set()
+
+    def has(self, name: str, key: str) -> bool:
+        """Whether there is an artifact with a sound manifest. This writes nothing."""
+        try:
+            self._read(name, key)
+        except (FileNotFoundError, NotADirectoryError, Unreadable):
+            return False
+        return True
+
+    def get(self, name: str, key: str) -> Artifact | None:
+        """Return an artifact by its manifest alone, and keep it from being pruned while the store is in use."""
+        folder = self._folder(name, key)
+        self._pin(name, key)
+        if not folder.exists():
+            return None
+        try:
+            artifact = self._read(name, key)
+        except (FileNotFoundError, Unreadable) as error:
+            why = error if isinstance(error, Unreadable) else "it is missing"
+            self._reporter.warn(f"the cached manifest {folder / 'manifest.json'} is damaged: {why}")
+            with lock(self.lock_file(name, key, "discard"), what=f"the cached {name}", reporter=self._reporter):
+                if not self.has(name, key):
+                    self.throw_away(folder)
+            return None
+        with suppress(OSError):
+            os.utime(folder)
+        return artifact
+
+    def packages(self, name: str) -> list[Package]:
+        """Return what is stored under a name, newest first."""
+        found = []
+        for folder in (self.root / name).glob("*") if is_name(name) else ():
+            with suppress(OSError, Unreadable, Refused):
+                found.append(self._read(name, folder.name))
+        return [artifact.manifest.package for artifact in sorted(found, key=lambda artifact: -artifact.identity[1])]
+
+    @contextmanager
+    def building(self, name: str, key: str) -> Iterator[None]:
+        """Be the one run that makes an artifact. Ask for it again inside: another run may have made it meanwhile."""
+        with ExitStack() as held:
+            try:
+                path = self.lock_file(name, key, "build")
+                held.enter_context(lock(path, what=f"the build of {name}", reporter=self._reporter))
+            except NotWritable as error:
+                if not self.has(name, key):
+                    message = f"the cache {self.cache_dir} is read-only, and has no {name} that fits this request"
+                    raise Refused(message, details=[error.message], hints=[_ELSEWHERE]) from error
+            yield
+
+    def add(self, package: Package, stage: Path, *, relocate: Sequence[Path]) -> Artifact:
+        """Move a build's result into the store. In its text, the `relocate` folders come to stand for the prefix."""
+        from .relocate import BuildFolders
+        from .scan import scan
+
+        built_in = BuildFolders(relocate)
+        with self.scratch() as folder:
+            _move(stage, folder / "files")
+            try:
+                manifest = Manifest(package=package, entries=scan(folder / "files", built_in))
+                check_record(package, manifest.entries)
+                return self._publish(manifest, folder)
+            except Unreadable as error:
+                raise BuildError(f"cannot store what {package.name} built: {error}") from error
+            except UnicodeEncodeError as error:
+                why = f"the name {error.object!r} is not UTF-8"
+                raise BuildError(f"cannot store what {package.name} built: {why}") from error
+
+    def adopt(self, manifest: Manifest, files: Path) -> Artifact:
+        """Move files that were built elsewhere into the store, if they are exactly what the manifest says."""
+        from .relocate import BuildFolders
+        from .scan import scan
+
+        with self.scratch() as folder:
+            try:
+                check_record(manifest.package, manifest.entries)
+                _move(files, folder / "files")
+                found = scan(folder / "files", BuildFolders(()))
+                if odd := set(map(_content, found)).symmetric_difference(map(_content, manifest.entries)):
+                    raise Unreadable(f"{min(odd)[0]!r} is not what its manifest says")
+            except Unreadable as error:
+                raise FetchError(f"the artifact of {manifest.package.name} is damaged: {error}") from error
+            for entry in set(manifest.entries).difference(found):
+                if entry.kind == "file":
+                    os.chmod(folder / "files" / entry.path, 0o755 if entry.executable else 0o644)
+            return self._publish(manifest, folder)
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """Lend an empty folder on the store's file system."""
+        folder = self.root / ".scratch" / os.urandom(8).hex()
+        try:
+            folder.mkdir(parents=True)
+            yield folder
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EPERM):
+                raise
+            hint = "make room with: buildkit cache prune" if error.errno in (errno.ENOSPC, errno.EDQUOT) else _ELSEWHERE
+            raise BuildkitError(f"cannot write to the cache {self.cache_dir}: {error}", hints=[hint]) from error
+        finally:
+            with suppress(OSError):  # pruning takes what is left
+                remove_tree(folder)
+
+    def link_into(self, artifact: Artifact, view: Path) -> None:
+        """Check an artifact, and show its files in a folder that merges several."""
+        from .view import link_into
+
+        self.check(artifact)
+        link_into(artifact, view.absolute())
+
+    def check(self, artifact: Artifact) -> None:
+        """Raise DamagedArtifact unless every file and link is as it was stored."""
+        with threads() as start:
+            for entry in artifact.manifest.entries:
+                if entry.kind == "link":
+                    link = artifact.root / entry.path
+                    if not link.is_symlink() or os.readlink(link) != entry.target:
+                        raise DamagedArtifact(artifact, entry.path)
+                elif entry.size > CHUNK_BYTES:
+                    start(partial(check_file, artifact, entry))
+                elif entry.kind == "file":
+                    check_file(artifact, entry)
+
+    def discard(self, artifact: Artifact) -> None:
+        """Remove an artifact, unless another run has put a new one in its place already."""
+        name, key = artifact.manifest.package.name, artifact.manifest.package.key
+        try:
+            with lock(self.lock_file(name, key, "discard"), what=f"the cached {name}", reporter=self._reporter):
+                folder = self._folder(name, key)
+                with suppress(FileNotFoundError):
+                    if _identity(folder / "manifest.json") == artifact.identity:
+                        self.throw_away(folder)
+        except NotWritable as error:
+            message = f"the cached {name} is damaged, and cannot be replaced"
+            raise BuildkitError(message, details=[error.message], hints=[_ELSEWHERE]) from error
+
+    def throw_away(self, path: Path) -> None:
+        """Take a file or folder out of the cache in one step, so that no run sees half of it."""
+        with self.scratch() as folder, suppress(FileNotFoundError):
+            os.rename(path, folder / "old")
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Keep pruning away from what this run needs. In a group's cache, the group may write what the run makes."""
+        with ExitStack() as held:
+            with suppress(OSError):
+                if self.cache_dir.stat().st_mode & (shared := stat.S_ISGID | stat.S_IWGRP) == shared:
+                    held.callback(os.umask, umask := os.umask(0o077))
+                    os.umask(umask & ~0o070)
+            with suppress(NotWritable):
+                held.enter_context(lock(self.runs_lock, what="the cache", reporter=self._reporter, shared=True))
+            self._pins, self._pinned = held, set()
+            try:
+                yield
+            finally:
+                self._pins = None
+
+    @property
+    def runs_lock(self) -> Path:
+        """Every run shares this lock."""
+        return self.root / ".locks" / "runs"
+
+    def lock_file(self, name: str, key: str, purpose: str) -> Path:
+        return self.root / ".locks" / f"{name}-{self._folder(name, key).name}.{purpose}"
+
+    def _pin(self, name: str, key: str) -> None:
+        if self._pins is not None and (name, key) not in self._pinned:
+            self._pinned.add((name, key))
+            pin = lock(self.lock_file(name, key, "use"), what="the cache", reporter=self._reporter, shared=True)
+            with suppress(NotWritable):
+                self._pins.enter_context(pin)
+
+    def _folder(self, name: str, key: str) -> Path:
+        if not is_name(name) or not is_name(key):
+            raise Refused(f"{name!r} with the key {key!r} cannot name an artifact")
+        return self.root / name / key
+
+    def _read(self, name: str, key: str) -> Artifact:
+        path = self._folder(name, key) / "manifest.json"
+        try:
+            identity = _identity(path)
+            manifest = unseal(path, Manifest)
+        except PermissionError as error:
+            raise BuildkitError(f"cannot read {path}: {error.strerror}", hints=[_ELSEWHERE]) from error
+        check_record(manifest.package, manifest.entries)
+        if (manifest.package.name, manifest.package.key) != (name, key):
+            raise Unreadable("it describes another artifact")
+        return Artifact(manifest, path.with_name("files"), identity)
+
+    def _publish(self, manifest: Manifest, folder: Path) -> Artifact:
+        name, key = manifest.package.name, manifest.package.key
+        (folder / "manifest.json").write_bytes(seal(manifest))
+        identity = _identity(folder / "manifest.json")
+        place = self._folder(name, key)
+        place.parent.mkdir(exist_ok=True)
+        while (earlier := self.get(name, key)) is None:
+            try:
+                os.rename(folder, place)
+                return Artifact(manifest, place / "files", identity)
+            except OSError as error:
+                if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                    raise
+        return earlier
+
+
+def _content(entry: Entry) -> tuple[str, str, str, int, str]:
+    return entry.path, entry.kind, entry.sha256, entry.size, entry.target
+
+
+def _identity(manifest: Path) -> tuple[int, int]:
+    status = manifest.stat()
+    return status.st_ino, status.st_mtime_ns
+
+
+def _move(source: Path, target: Path) -> None:
+    import shutil
+
+    shutil.move(source, target)
