@@ -9,6 +9,17 @@ from buildkit import Build, Provides, Recipe, hookimpl
 
 from ..vendor import Vendor, stage_binaries
 
+_PROFILE = """\
+TOP = $(_HERE_)/..
+CICC_PATH = $(TOP)/nvvm/bin
+NVVMIR_LIBRARY_DIR = $(TOP)/nvvm/libdevice
+LD_LIBRARY_PATH += $(TOP)/lib:
+PATH += $(CICC_PATH):$(_HERE_):
+INCLUDES += "-I$(TOP)/$(_TARGET_DIR_)/include" $(_SPACE_)
+LIBRARIES =+ $(_SPACE_) "-L$(TOP)/lib/stubs" "-L$(TOP)/lib"
+"""
+_CCCL_FOLDER = 'SYSTEM_INCLUDES += "-isystem" "$(TOP)/$(_TARGET_DIR_)/include/cccl" $(_SPACE_)\n'
+
 
 class Part(Vendor):
     """A part of the toolkit."""
@@ -39,12 +50,13 @@ class Nvcc(Part):
         super().build(build)
         build.copy("nvvm")
         # conda's profile looks for everything under targets/, by links that only a conda environment has.
-        build.copy("nvcc.profile.tmpl", source=self.folder, into="bin")
-        (build.stage / "bin/nvcc.profile.tmpl").replace(build.stage / "bin/nvcc.profile")
+        # CMake refuses a toolkit whose profile names a missing folder, and CCCL has its own only from CUDA 13.
+        cccl = _CCCL_FOLDER if build.spec.version.major >= 13 else ""
+        (build.stage / "bin/nvcc.profile").write_text(_PROFILE + cccl)
 
 
-def _library(name: str, *headers: str, kernels: bool = True) -> Provides:
-    return Provides(libraries=[name], headers=headers, kernels=[f"lib/lib{name}*.so*"] if kernels else [])
+def _library(name: str, header: str) -> Provides:
+    return Provides(libraries=[name], headers=[header])
 
 
 @hookimpl
@@ -54,7 +66,7 @@ def buildkit_recipes() -> list[Recipe]:
         Nvcc(
             "cuda-nvcc",
             "NVIDIA's CUDA compiler.",
-            Provides(programs=["nvcc", "ptxas", "nvlink", "fatbinary"], kernels=[]),
+            Provides(programs=["nvcc", "ptxas", "nvlink", "fatbinary"]),
             runtime,
         ),
         Part(
@@ -64,20 +76,17 @@ def buildkit_recipes() -> list[Recipe]:
                 libraries=["cudart"],
                 headers=["cuda_runtime.h", "cuda_fp16.h", "cuda.h"],
                 files=["lib/libcudart_static.a"],
-                kernels=[],
             ),
         ),
         Part(
             "cuda-stubs",
             "A stand-in for the driver's library, to link against where there is no GPU.",
-            Provides(files=["lib/stubs/libcuda.so"], kernels=[]),
+            Provides(files=["lib/stubs/libcuda.so"]),
         ),
         Part(
             "cublas",
             "Dense linear algebra for NVIDIA GPUs.",
-            Provides(
-                libraries=["cublas", "cublasLt"], headers=["cublas_v2.h", "cublasLt.h"], kernels=["lib/libcublas*.so*"]
-            ),
+            Provides(libraries=["cublas", "cublasLt"], headers=["cublas_v2.h", "cublasLt.h"]),
             runtime,
         ),
         Part(
@@ -96,24 +105,24 @@ def buildkit_recipes() -> list[Recipe]:
         ),
         Part("curand", "Random numbers for NVIDIA GPUs.", _library("curand", "curand.h"), runtime),
         Part("cufft", "Fourier transforms for NVIDIA GPUs.", _library("cufft", "cufft.h"), runtime, "nvjitlink"),
-        Part("nvjitlink", "NVIDIA's run-time linker.", _library("nvJitLink", "nvJitLink.h", kernels=False)),
-        Part("nvrtc", "NVIDIA's run-time compiler.", _library("nvrtc", "nvrtc.h", kernels=False)),
-        Part("nvtx", "Annotations for NVIDIA's profilers.", Provides(headers=["nvtx3/nvToolsExt.h"], kernels=[])),
-        Part("cupti", "NVIDIA's interface for profilers.", _library("cupti", "cupti.h", kernels=False), runtime),
+        Part("nvjitlink", "NVIDIA's run-time linker.", _library("nvJitLink", "nvJitLink.h")),
+        Part("nvrtc", "NVIDIA's run-time compiler.", _library("nvrtc", "nvrtc.h")),
+        Part("nvtx", "Annotations for NVIDIA's profilers.", Provides(headers=["nvtx3/nvToolsExt.h"])),
+        Part("cupti", "NVIDIA's interface for profilers.", _library("cupti", "cupti.h"), runtime),
         Part(
             "nvml",
             "The header and the stub of the driver's management library.",
-            Provides(headers=["nvml.h"], files=["lib/stubs/libnvidia-ml.so"], kernels=[]),
+            Provides(headers=["nvml.h"], files=["lib/stubs/libnvidia-ml.so"]),
         ),
         Part(
             "cuda-profiler-api",
             "The header that starts and stops NVIDIA's profilers.",
-            Provides(headers=["cuda_profiler_api.h"], kernels=[]),
+            Provides(headers=["cuda_profiler_api.h"]),
             runtime,
         ),
         Part(
             "cuda-tools",
             "NVIDIA's programs that list, disassemble and prune device code.",
-            Provides(programs=["cuobjdump", "nvdisasm", "nvprune"], kernels=[]),
+            Provides(programs=["cuobjdump", "nvdisasm", "nvprune"]),
         ),
     ]

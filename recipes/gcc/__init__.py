@@ -1,0 +1,54 @@
+"""A host compiler for machines whose own is one that nvcc, or a recipe, refuses.
+
+It brings its own binutils and the headers of glibc 2.28, so it also serves where the machine's glibc is too new for
+the toolkit. It does not see the machine's /usr/include.
+"""
+
+from __future__ import annotations
+
+import re
+import shutil
+from pathlib import Path
+
+from buildkit import Build, Provides, Recipe, hookimpl
+
+_PROGRAMS = ("gcc", "g++", "ar", "ranlib", "nm")
+_UNUSED_IN_SYSROOT = ("etc", "sbin", "usr/bin", "usr/sbin", "usr/libexec", "usr/share", "lib64/gconv", "lib64/locale")
+
+
+class Gcc(Recipe):
+    """The GNU C and C++ compilers, as conda-forge builds them."""
+
+    name = "gcc"
+    role = "host-compiler"
+    provides = Provides(programs=_PROGRAMS)
+
+    def build(self, build: Build) -> None:
+        (target,) = build.source.glob("*-conda-linux-gnu")
+        for folder in _UNUSED_IN_SYSROOT:
+            shutil.rmtree(target / "sysroot" / folder, ignore_errors=True)
+        # These lead to the sanitizers, which are not pinned.
+        for link in [path for path in build.source.rglob("*") if path.is_symlink() and not path.exists()]:
+            link.unlink()
+        build.copy(target.name, "libexec")
+        build.copy(f"bin/{target.name}-*", into="bin")
+        build.copy("lib/gcc", "lib/*.so*", into="lib")
+        for program in _PROGRAMS:
+            link = build.stage / "bin" / program
+            link.unlink(missing_ok=True)
+            link.symlink_to(f"{target.name}-{program}")
+        for specs in build.stage.glob("lib/gcc/*/*/specs"):
+            _leave_conda(specs)
+
+
+def _leave_conda(specs: Path) -> None:
+    """Drop the run path into conda's own prefix, which every output would get.
+
+    In its place, let a program link against the machine's libraries, whose glibc is newer than the sysroot's.
+    """
+    specs.write_text(re.sub(r"-rpath /[^\s}]+", "--allow-shlib-undefined", specs.read_text()))
+
+
+@hookimpl
+def buildkit_recipes() -> list[Recipe]:
+    return [Gcc()]
