@@ -70,9 +70,8 @@ def _default(environ: Mapping[str, str]) -> str:
             f"VIRTUAL_ENV is {active}, which has no working bin/python", hints=["unset VIRTUAL_ENV", _NAME_ONE]
         )
     # A conda environment need not hold a Python, and conda's base stays active under a venv that is only on PATH.
-    first = shutil.which("python3", path=environ.get("PATH", "")) or shutil.which(
-        "python", path=environ.get("PATH", "")
-    )
+    path = environ.get("PATH", "")
+    first = shutil.which("python3", path=path) or shutil.which("python", path=path)
     conda = environ.get("CONDA_PREFIX") if environ.get("CONDA_DEFAULT_ENV") != "base" else None
     if found := (conda and shutil.which(os.path.join(conda, "bin", "python"))) or first:
         return found

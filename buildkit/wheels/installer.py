@@ -1,0 +1,97 @@
+"""Drive pip or uv for another interpreter: the environment's own pip, else uv on PATH, else buildkit's pip."""
+
+from __future__ import annotations
+
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from ..model.errors import BuildkitError, Refused
+from ..model.target import Python
+
+_PROBE = """
+import os, sys, sysconfig
+shared = sys.prefix == sys.base_prefix
+target = sysconfig.get_path("platlib")
+if shared and os.path.isfile(os.path.join(sysconfig.get_path("stdlib"), "EXTERNALLY-MANAGED")):
+    sys.exit(10)
+if not shared and not os.access(target, os.W_OK):
+    sys.exit(11)
+"""
+_MANAGED, _READ_ONLY = 10, 11
+_EXPORT = "or export the wheel and install it yourself: buildkit wheel NAME --out DIR"
+
+
+class Installer:
+    """Installs and removes packages without an index and without their dependencies."""
+
+    def __init__(self, python: Python, env: Mapping[str, str]) -> None:
+        self._python = python
+        self._env = {**env, "PYTHONDONTWRITEBYTECODE": "1", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+        own_pip = any(Path(folder, "pip", "__main__.py").is_file() for folder in python.site_packages)
+        self._uv = None if own_pip else shutil.which("uv", path=env.get("PATH", ""))
+        self._pip = [python.executable, "-m", "pip"]
+        if not own_pip:
+            self._pip = [sys.executable, "-m", "pip", "--python", python.executable]
+
+    def check(self) -> None:
+        executable = self._python.executable
+        status = subprocess.run([executable, "-c", _PROBE], env=self._env, capture_output=True, cwd="/").returncode
+        if status == _READ_ONLY:
+            raise Refused(
+                f"cannot write to the environment of {executable}", hints=["choose one with --python", _EXPORT]
+            )
+        if status == _MANAGED and not self._may_break_system():
+            variable = f"{'UV' if self._uv else 'PIP'}_BREAK_SYSTEM_PACKAGES"
+            raise Refused(
+                f"the packages of {executable} are managed by the system",
+                hints=[
+                    "use a virtual environment, with --python",
+                    f"in an image of your own, set {variable}=1",
+                    _EXPORT,
+                ],
+            )
+
+    def install(self, wheels: Sequence[Path], *, target: Path | None = None) -> None:
+        """Install into the environment, or into the folder `target`."""
+        flags = ["--reinstall", "--offline", "--no-cache"] if self._uv else ["--force-reinstall", "--no-cache-dir"]
+        flags += ["--target", str(target), "--no-compile"] if target else []
+        self._run("install", "--no-deps", "--no-index", *flags, *(str(wheel.absolute()) for wheel in wheels))
+
+    def uninstall(self, names: Sequence[str]) -> None:
+        self._run("uninstall", *([] if self._uv else ["--yes"]), *names)
+
+    def command(self, *arguments: str) -> str:
+        """Return an install command for the user to paste."""
+        return shlex.join([*self._argv("install"), *arguments])
+
+    def _argv(self, verb: str) -> list[str]:
+        return [self._uv, "pip", verb, "--python", self._python.executable] if self._uv else [*self._pip, verb]
+
+    def _run(self, verb: str, *arguments: str) -> None:
+        # From the root folder, so that neither a stray pip.py nor a project's uv settings take part.
+        argv = [*self._argv(verb), *arguments]
+        result = subprocess.run(
+            argv, env=self._env, cwd="/", stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+        )
+        if result.returncode:
+            from ..fetch.secrets import redact
+
+            raise BuildkitError(
+                f"{'uv' if self._uv else 'pip'} could not {verb} in the environment of {self._python.executable}",
+                details=redact(result.stderr or result.stdout).strip().splitlines()[-15:],
+                hints=["mend that and run the command again: nothing has to be rebuilt"],
+            )
+
+    def _may_break_system(self) -> bool:
+        """Ask the installer itself, since the permission can come from its variables or any of its files."""
+        dry = subprocess.run(
+            [*self._argv("uninstall"), *([] if self._uv else ["--yes"]), "buildkit-names-no-such-package"],
+            env=self._env,
+            cwd="/",
+            capture_output=True,
+        )
+        return dry.returncode == 0

@@ -1,0 +1,87 @@
+"""FlashInfer, with its kernels compiled into the wheel so that the machine which runs it needs no nvcc."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from buildkit import Option, Provides, Recipe, hookimpl
+
+from .groups import COMMON, GROUPS
+
+if TYPE_CHECKING:
+    from buildkit import Build, Spec
+
+_DTYPES = ["float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"]
+_SIZES = ["64", "128", "256", "512", "192x128"]
+_FEATURES = ["sliding-window", "soft-cap"]
+
+
+class Flashinfer(Recipe):
+    """Attention and sampling kernels for serving language models."""
+
+    name = "flashinfer"
+    gpus = ("cuda",)
+    wheel = True
+    torch = "required"
+    memory_per_job_mb = 3000
+    options = {
+        "aot": Option(default=True, help="compile kernels into the wheel"),
+        "kernels": Option(default=COMMON, choices=list(GROUPS), help="the groups of kernels to compile"),
+        "dtypes": Option(default=_DTYPES[:2], choices=_DTYPES, help="the data types of attention"),
+        "head-dims": Option(default=["64", "128"], choices=_SIZES, help="the head sizes of attention"),
+        "features": Option(default=[], choices=_FEATURES, help="attention variants to compile besides the plain one"),
+    }
+
+    def provides_for(self, spec: Spec) -> Provides:
+        kernels = ["flashinfer/data/aot/*/*.so"] if spec.options["aot"] else []
+        return Provides(modules=["flashinfer"], kernels=kernels, compatible=True)
+
+    def build_requires(self, spec: Spec) -> list[str]:
+        if not spec.options["aot"]:
+            return []
+        parts = [part for group in spec.options["kernels"] for part in GROUPS[group].parts]
+        return sorted({"flashinfer-tools", "cuda-stubs", *spec.facts.get("parts", []), *parts})
+
+    def refusals(self, spec: Spec) -> list[str]:
+        if not spec.options["aot"]:
+            return []
+        lacking = sorted(set(spec.options["kernels"]) & set(spec.facts.get("lacks", [])))
+        problems = [f"kernels: this release cannot compile the group {group} ahead of time" for group in lacking]
+        if not spec.options["kernels"]:
+            problems.append("kernels is empty: for a wheel without kernels, use -o flashinfer.aot=false")
+        if not spec.options["head-dims"] or not set(spec.options["dtypes"]) & set(_DTYPES[:2]):
+            problems.append("attention needs a size in head-dims, and float16 or bfloat16 in dtypes")
+        if spec.facts.get("torch-archs") and (family := [str(a) for a in spec.archs.cuda if a.suffix == "f"]):
+            problems.append(f"this release takes its archs from torch, which has no {family[0]}: use the suffix a")
+        return problems
+
+    def warnings(self, spec: Spec) -> list[str]:
+        notes = []
+        if not spec.options["aot"]:
+            notes.append("each kernel will compile on first use: that machine needs nvcc, g++ and ninja")
+        if not spec.options["aot"] or any(arch.major == 10 for arch in spec.archs.cuda):
+            notes.append("its TensorRT-LLM and cuDNN kernels are binaries that it downloads from NVIDIA on first use")
+        if spec.options["aot"] and not spec.facts.get("torch-archs") and any(arch.ptx for arch in spec.archs.cuda):
+            notes.append("it embeds no PTX: only the GPUs in the arch list get compiled kernels")
+        if spec.python and any(Path(folder, "flashinfer_jit_cache").is_dir() for folder in spec.python.site_packages):
+            notes.append("flashinfer-jit-cache is installed, and would hide the kernels of this wheel: uninstall it")
+        return notes
+
+    def build(self, build: Build) -> None:
+        archs = " ".join(dict.fromkeys(arch.base + arch.suffix for arch in build.archs.cuda))
+        # Left alone, its build backend runs pip and builds NIXL.
+        env = {"FLASHINFER_CUDA_ARCH_LIST": archs, "BUILD_NVEP": "0", "FLASHINFER_BUILD_NO_PIP": "1"}
+        settings = {}
+        if build.options["aot"]:
+            choices = [f"--{name}={','.join(build.options[name])}" for name in self.options if name != "aot"]
+            folders = (f"--work={build.work / 'aot'}", f"--out={build.source / build.spec.facts['aot-folder']}")
+            nvcc = build.cached(build.cuda.compiler)
+            build.python(self.folder / "compile_kernels.py", *choices, *folders, env={**env, "FLASHINFER_NVCC": nvcc})
+            settings["--build-option"] = f"--plat-name=linux_{'x86_64' if build.spec.cpu == 'x86_64' else 'aarch64'}"
+        build.wheel(env=env, settings=settings)
+
+
+@hookimpl
+def buildkit_recipes() -> list[Recipe]:
+    return [Flashinfer()]
