@@ -1,0 +1,161 @@
+"""Find the first real error in a build's output, and say what it probably means.
+
+In a parallel build the cause lies far above the end of the log, and the log itself is lost with a failed Docker
+layer. So the output is read as it passes, and only a few lines are kept.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+
+# The launcher hands this to `grep -E` too.
+KILLED = re.compile(
+    r"Killed signal terminated program|(killed by|terminated by|terminated with|died due to) signal 9"
+    r"|(^|: |\] )Killed( \(program .*\))?$|\[code=137\]|\] Error 137$|out of memory allocating|memory exhausted"
+    r"|LLVM ERROR: out of memory|[Cc]atastrophic error: out of memory|Memory allocation failure"
+)
+_ERROR = re.compile(
+    r"(^|[\s:])(fatal |[Cc]atastrophic |internal compiler )?error( #[\w-]+| [A-Z]+\d+)? *:|\b(nvcc|ptxas|nvlink) fatal"
+    r"|^CMake Error|(^|: )ERROR:|^Traceback \(most|undefined reference to|multiple definition of|: cannot find "
+    r"|relocation (truncated|overflow)|: Error: |: (command )?not found$|No space left on device"
+    r"|^\S*make(\[\d+\])?: \S+: (No such file|Permission denied)|\*\*\* .*Stop\.$"
+)
+_VERDICT = re.compile(r"^FAILED: |^\S*make(\[\d+\])?: \*\*\* ")
+_IGNORED = re.compile(r"^\S*make(\[\d+\])?: \[.*\(ignored\)$")
+_WARNING = re.compile(r"\bwarning\b[^:]*:|^\s*\d* \| |: note: ")
+_LEAD_IN = re.compile(r"^In file included|^\s+from |: In |: in function |required from|^FAILED: ")
+_OTHER_JOB = re.compile(r"^\[ *\d+(/\d+|%)\] |^(Compiling|Linking) |^ninja: |^\S*make(\[\d+\])?: ")
+_LINES_AFTER = 14
+_LINE_WIDTH = 400
+
+_ADVICE = [
+    (
+        r"No space left on device",
+        "The disk is full.",
+        "free some space, or move the build with BUILDKIT_BUILD_DIR and the cache with BUILDKIT_CACHE_DIR",
+    ),
+    (
+        r"relocation (truncated to fit|overflow)|relocation R_\w+ out of range",
+        "The library has probably outgrown the 2 GB that the linker can address: each arch adds all kernels again.",
+        "ask for fewer archs with --arch; one for each major, such as 8.0 for 8.6 and 8.9, runs on them all",
+    ),
+    (
+        r"(cannot find|unable to find library) -lcuda\b(?![\w-])",
+        "The linker wants the driver's library. A machine without a driver has only the toolkit's stub of it.",
+        'add "cuda-stubs" to the recipe\'s build-requires, and link with -L$CUDA_HOME/lib/stubs',
+    ),
+    (
+        r"(?:cannot find|unable to find library) -l([\w.+-]+)",
+        "The linker cannot find the library lib{0}.",
+        "add the recipe that provides it to `requires`, or install the system's development package for it",
+    ),
+    (
+        r"exception specification is incompatible with that of previous function \"(?:cospi|sinpi|rsqrt)",
+        "This CUDA's math headers clash with the declarations of a newer glibc (2.41 and later).",
+        "use a newer toolkit, such as --cuda 13.0, or build in an image with glibc 2.40 or older, such as Ubuntu 24.04",
+    ),
+    (
+        r"fatal error: '?([^\s:']+)(?:: No such file or directory|' file not found)|cannot open source file \"(.+?)\"",
+        "The header {0} was not found.",
+        "add the recipe that provides it to `requires`, or install the system's development package for it",
+    ),
+    (
+        r"Unsupported gpu architecture '(\w+)'|(?:invalid target ID|unsupported HIP gpu architecture:) '?([\w:+-]+)",
+        "This toolkit cannot compile for {0}.",
+        "choose another toolkit with --cuda or --rocm, or other archs with --arch",
+    ),
+    (
+        r"unsupported (GNU|clang) version",
+        "nvcc does not take this host compiler.",
+        "name an older one with BUILDKIT_CC and BUILDKIT_CXX, or unset them and let buildkit choose",
+    ),
+    (
+        r"Compatibility with CMake < 3\.5 has been removed",
+        "The project asks for a CMake older than CMake 4 supports.",
+        'add "-DCMAKE_POLICY_VERSION_MINIMUM=3.5" to the recipe\'s `args`',
+    ),
+    (
+        r"Could NOT find (\S+)|package configuration file provided by \"(\S+)\"",
+        "CMake cannot find the package {0}.",
+        "add the recipe that provides it to `requires`, or name the site's copy in an [external.NAME] table",
+    ),
+    (
+        r"(?m)([\w.+-]+): (?:command )?not found$|make(?:\[\d+\])?: ([\w.+-]+): No such file or directory$",
+        "The build needs the program {0}, which is not on its PATH.",
+        "install it with the system's package manager",
+    ),
+]
+
+
+class Findings:
+    """What is worth keeping of one command's output."""
+
+    def __init__(self) -> None:
+        self.kill: str | None = None
+        """The first line that tells of a compiler that ran out of memory."""
+        self._recent: deque[str] = deque(maxlen=20)
+        self._first: list[str] = []
+        self._wanted = 0
+        self._before_verdict: list[str] = []
+        self._after_verdict = 0
+        self._traceback = False
+
+    def read(self, line: str) -> None:
+        if len(line) > _LINE_WIDTH:
+            line = f"{line[: _LINE_WIDTH // 2]} ... {line[-_LINE_WIDTH // 2 :]}"
+        if not self.kill and KILLED.search(line) and not _WARNING.search(line):
+            self.kill = line
+        if _IGNORED.search(line) and not self._before_verdict:
+            self._first, self._wanted = [], 0
+        elif _is_error(line) and (not self._first or self._replaces_traceback(line)):
+            self._first, self._wanted = [*self._lead_in(), line], _LINES_AFTER
+            self._traceback = line.startswith("Traceback")
+        elif self._wanted:
+            self._wanted = 0 if _OTHER_JOB.search(line) else self._wanted - 1
+            if self._wanted or _VERDICT.search(line):
+                self._first.append(line)
+        if line.strip():
+            self._recent.append(line)
+        if not self._before_verdict and _VERDICT.search(line):
+            self._before_verdict = list(self._recent)[-8:]
+            if line.startswith("FAILED"):  # ninja prints a job's output after its verdict, and make before
+                self._before_verdict = [line]
+                self._after_verdict = _LINES_AFTER
+        elif self._after_verdict:
+            self._after_verdict = 0 if _OTHER_JOB.search(line) else self._after_verdict - 1
+            self._before_verdict += [line] * bool(self._after_verdict)
+
+    @property
+    def excerpt(self) -> list[str]:
+        """The first error with its context; else the first failed job's last words; else the end of the output."""
+        first = [] if self._traceback else self._first  # a traceback's point is at its end
+        lines = [line for line in first or self._before_verdict or self._recent if line.strip()]
+        return [*lines, self.kill] if self.kill and self.kill not in lines else lines
+
+    def advice(self) -> tuple[str, str] | None:
+        """Return the likely cause and the way out, if the error is of a kind that we know."""
+        text = "\n".join(self.excerpt)
+        for pattern, cause, hint in _ADVICE:
+            if match := re.search(pattern, text):
+                return cause.format(*filter(None, match.groups())), hint
+        return None
+
+    def _replaces_traceback(self, line: str) -> bool:
+        """A build script may print a traceback and go on; a compiler's error after it is the better lead."""
+        return self._traceback and bool(re.search(r"[:(]\d+\)?: (fatal )?error", line))
+
+    def _lead_in(self) -> list[str]:
+        """Return the lines just above an error that say where the compiler was."""
+        lines: list[str] = []
+        for line in reversed(self._recent):
+            if not _LEAD_IN.search(line) or len(lines) == 4:
+                break
+            lines.insert(0, line)
+        return lines
+
+
+def _is_error(line: str) -> bool:
+    """A warning, or a quoted line of source, may hold the word `error` too."""
+    error = _ERROR.search(line) or KILLED.search(line)
+    return error is not None and not _WARNING.search(line[: error.end()])

@@ -1,0 +1,161 @@
+"""Let a compiler start only when the cores and the memory have room for it.
+
+The jobserver alone cannot do this: make takes a token back before we could withhold it, a token says nothing of a
+job's size or threads, and a `-j` in someone's script leaves the pool. So each launcher asks here first. It makes a
+named pipe, sends us its name, and waits for a line on it. Its end closes when the compile is over, however it ends.
+"""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from ..host.limits import available_bytes
+from .memory import Capacity, Share, room_for, threads_of
+from .processes import Children
+
+_SAMPLE_SECONDS = 0.2
+_SETTLE_SECONDS = 1.0
+
+
+class Customer(msgspec.Struct, eq=False):
+    """A package whose compilers pass the gate."""
+
+    share: Share
+    answer: Callable[[], str]
+    """Gives the line for a launcher that may start."""
+    held_back: bool = False
+
+
+class _Job(msgspec.Struct):
+    customer: Customer
+    pipe: Path
+    asked: int
+    """The threads that nvcc was told to use, or 0."""
+    threads: int = 1
+
+
+class Gate:
+    def __init__(self, folder: Path, capacity: Capacity, children: Children) -> None:
+        self.peak_bytes = 0
+        """The highest sample of all the run's children together."""
+        self._folder = folder
+        self._capacity = capacity
+        self._children = children
+        self._customers: list[Customer] = []
+        self._waiting: dict[int, _Job] = {}
+        self._running: dict[int, _Job] = {}
+        self._used_bytes = 0
+        self._next_kill = 0.0
+        self._closed = False
+        os.mkfifo(folder / "gate", 0o600)
+        self._requests = os.open(folder / "gate", os.O_RDWR)
+        self._poll = select.poll()
+        self._poll.register(self._requests, select.POLLIN)
+        self._lock = threading.Lock()
+        self._thread = threading.Thread(target=self._serve, name="gate", daemon=True)
+        self._thread.start()
+
+    def enrol(self, customer: Customer) -> int:
+        """Return the number by which a package's launchers name it."""
+        with self._lock:
+            self._customers.append(customer)
+            return len(self._customers) - 1
+
+    def close(self) -> None:
+        self._closed = True
+        os.write(self._requests, b"\n")
+        self._thread.join()
+        os.close(self._requests)
+
+    def _serve(self) -> None:
+        next_sample = 0.0
+        try:
+            while not self._closed:
+                for fd, _ in self._poll.poll(_SAMPLE_SECONDS * 1000):
+                    if fd == self._requests:
+                        # Each request is one atomic write, and this reads all that a pipe holds.
+                        for name in os.read(fd, 1 << 20).decode().split():
+                            self._queue(name)
+                    else:
+                        self._release(fd)
+                if time.monotonic() >= next_sample:
+                    self._sample()
+                    next_sample = time.monotonic() + _SAMPLE_SECONDS
+                self._admit()
+        finally:
+            if not self._closed:  # with nobody to answer them, launchers would wait for ever
+                self._children.stop()
+            for fd in (*self._waiting, *self._running):
+                os.close(fd)
+
+    def _queue(self, name: str) -> None:
+        number, _, pid = name.partition(".")
+        try:
+            argv = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")
+            fd = os.open(self._folder / name, os.O_WRONLY | os.O_NONBLOCK)
+        except OSError:  # the launcher has been killed
+            (self._folder / name).unlink(missing_ok=True)
+            return
+        asked = threads_of(argv, cores=self._capacity.cores)
+        self._waiting[fd] = _Job(self._customers[int(number)], self._folder / name, asked)
+        self._poll.register(fd, 0)  # an error, always reported, means that no reader is left
+
+    def _release(self, fd: int) -> None:
+        job = self._running.pop(fd, None) or self._waiting.pop(fd)
+        self._poll.unregister(fd)
+        os.close(fd)
+        job.pipe.unlink(missing_ok=True)
+        job.pipe.with_name(f"{job.pipe.name}.err").unlink(missing_ok=True)
+
+    def _admit(self) -> None:
+        """Start jobs in the order of their asking, each with as many of its threads as there is room for."""
+        for fd, job in list(self._waiting.items()):
+            customer = job.customer
+            own = sum(other.threads for other in self._running.values() if other.customer is customer)
+            if own >= customer.share.jobs:
+                continue
+            if self._running and not self._fits(customer, 1):
+                return
+            wish = min(job.asked, customer.share.jobs - own)
+            job.threads = next((threads for threads in range(wish, 1, -1) if self._fits(customer, threads)), 1)
+            self._running[fd] = self._waiting.pop(fd)
+            with suppress(BrokenPipeError):
+                os.write(fd, f"{customer.answer()} {job.threads if job.asked else ''}\n".encode())
+
+    def _fits(self, customer: Customer, threads: int) -> bool:
+        running = self._running.values()
+        if sum(other.threads for other in running) + threads > self._capacity.size:
+            return False
+        fits = room_for(
+            threads * customer.share.bytes_per_job,
+            reserved=sum(other.threads * other.customer.share.bytes_per_job for other in running),
+            used=self._used_bytes,
+            available=available_bytes(),
+            limit=self._capacity.memory_bytes,
+        )
+        customer.held_back |= not fits
+        return fits
+
+    def _sample(self) -> None:
+        sizes = self._children.memory()
+        self.peak_bytes = max(self.peak_bytes, sum(resident for resident, _ in sizes.values()))
+        self._used_bytes = sum(private for _, private in sizes.values())
+        # No kernel enforces --memory, and one with swap would rather freeze. The runner resumes with fewer jobs.
+        over = self._used_bytes > self._capacity.memory_bytes
+        if over and time.monotonic() >= self._next_kill and self._could_run_fewer():
+            with suppress(OSError):
+                os.kill(max(sizes, key=lambda pid: sizes[pid][1]), signal.SIGKILL)
+            self._next_kill = time.monotonic() + _SETTLE_SECONDS
+
+    def _could_run_fewer(self) -> bool:
+        """A kill is of use only if whichever package it hits can resume with fewer jobs."""
+        return len(self._running) > 1 and all(job.customer.share.jobs > 1 for job in self._running.values())

@@ -1,0 +1,144 @@
+"""Write the small scripts that stand between a build system and its compilers, make and ninja.
+
+They are shell scripts because they run for every file, and Python takes 20 times as long to start. Their paths are
+the same in every run, so a resumed build sees the same command lines and recompiles nothing.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from .diagnose import KILLED
+
+POOL_VARIABLE = "BUILDKIT_JOB_POOL"
+
+_LAUNCH = r"""#!/bin/sh
+# buildkit's launcher: wait for room, then compile through the cache.
+run=@run@ wrapped=@wrapped@ cacheable=
+case $* in *"$wrapped"/*)  # as in nvcc -ccbin $(CXX): the cache must see the real compiler
+    for arg; do
+        shift
+        case $arg in *"$wrapped"/*) arg=${arg%%"$wrapped"*}${arg#*"$wrapped"} ;; esac
+        set -- "$@" "$arg"
+    done
+esac
+[ -z "$BUILDKIT_IN_JOB" ] && [ -p "$run/gate" ] || exec "$@"
+for arg; do
+    case $arg in
+        - | /dev/stdin | --version | conftest.*) exec "$@" ;;
+        -c | -dc | -dw | --compile | --device-c | -cubin | --cubin | -ptx | --ptx | -fatbin | --fatbin) cacheable=1 ;;
+    esac
+done
+export BUILDKIT_IN_JOB=1
+job=$run/@customer@.$$
+@mkfifo@ "$job" || exec "$@"
+exec 6<>"$job" 7<"$job"
+echo "@customer@.$$" >"$run/gate"
+read -r mode threads <&7
+exec 6<&-
+if [ -n "$threads" ]; then  # each of nvcc's threads is a job
+    previous=
+    for arg; do
+        shift
+        case $previous/$arg in
+            -t/[0-9]* | --threads/[0-9]*) arg=$threads ;;
+            *) case $arg in -t[0-9]* | -t=* | --threads=*) arg=-t=$threads ;; esac ;;
+        esac
+        previous=$arg
+        set -- "$@" "$arg"
+    done
+fi
+
+leave() {
+    [ "$1" != 137 ] || kill -9 $$  # so that make deletes the target
+    exit "$1"
+}
+if [ "$cacheable$mode" = 1cache ]; then
+    @cache@ "$@" 2>"$job.err" 7<&-
+    status=$?
+    [ $status != 254 ] || [ -s "$job.err" ] || status=137  # how sccache reports a compiler that was killed
+    if [ $status = 0 ] || [ $status = 137 ] || @grep@ -Eq @killed@ "$job.err"; then
+        [ ! -s "$job.err" ] || @cat@ "$job.err" >&2
+        leave $status
+    fi
+    # The cache must never be what fails a build, so the compiler has the last word.
+    "$@" 7<&- || leave $?
+    { printf '%s\n' "$*"; @cat@ "$job.err"; printf '\0'; } >>"$run/@customer@.bypassed"
+else
+    "$@" 7<&- || leave $?
+fi
+"""
+
+_MAKE = r"""#!/bin/sh
+# Joins buildkit's job pool. make 4.3 cannot open it by name, and every make takes descriptors.
+if [ -p "$@pool@" ]; then
+    exec 8<>"$@pool@" 9>"$@pool@"
+    case $MAKEFLAGS in
+        *--jobserver-auth=fifo:"$@pool@") export MAKEFLAGS="-j --jobserver-auth=8,9" ;;
+        *--jobserver-auth=*) ;;
+        [!-]*=* | -* | " "* | "") export MAKEFLAGS="-j --jobserver-auth=8,9 $MAKEFLAGS" ;;
+        *) export MAKEFLAGS="-j --jobserver-auth=8,9 -$MAKEFLAGS" ;;
+    esac
+fi
+exec @program@ "$@"
+"""
+
+_NINJA = r"""#!/bin/sh
+# Joins buildkit's job pool by name, which works even below a program that closes descriptors, as Python does.
+[ ! -p "$@pool@" ] || export MAKEFLAGS="-j --jobserver-auth=fifo:$@pool@"
+exec @program@ "$@"
+"""
+
+
+class Scripts:
+    """The folder `launch` of a build tree."""
+
+    def __init__(self, tree: Path) -> None:
+        self._folder = tree / "launch"
+        self._wrapped = self._folder / "cached"
+        self._shimmed: str | None = None
+        self.launcher = self._folder / "launch"
+
+    def write_launcher(self, *, run: Path, customer: int, cache: str, cache_env: Mapping[str, str]) -> None:
+        """`cache` is the program that goes before the compiler when the gate answers `cache`."""
+        tools = {name: shutil.which(name, path=os.defpath) or name for name in ("mkfifo", "cat", "grep")}
+        words = {**tools, "run": run, "wrapped": self._wrapped, "customer": customer, "killed": KILLED.pattern}
+        values = {name: shlex.quote(str(value)) for name, value in words.items()}
+        assignments = (f"{name}={shlex.quote(value)}" for name, value in cache_env.items())
+        _write(self.launcher, _LAUNCH, cache=" ".join([*assignments, shlex.quote(cache)]), **values)
+
+    def wrap(self, compiler: Path) -> Path:
+        """The stand-in's path ends in the compiler's own, so the launcher can turn one back into the other."""
+        compiler = compiler.absolute()
+        if compiler.is_relative_to(self._wrapped):
+            return compiler
+        path = self._wrapped / os.path.normpath(compiler).lstrip("/")
+        _write(path, '#!/bin/sh\nexec @command@ "$@"\n', command=shlex.join([str(self.launcher), str(compiler)]))
+        return path
+
+    def with_shims(self, search_path: str) -> str:
+        """Return a PATH on which make and ninja join the pool."""
+        folder = self._folder / "bin"
+        if search_path != self._shimmed:
+            for name, template in (("make", _MAKE), ("gmake", _MAKE), ("ninja", _NINJA)):
+                if program := shutil.which(name, path=search_path):
+                    _write(folder / name, template, program=shlex.quote(program), pool=POOL_VARIABLE)
+                else:
+                    (folder / name).unlink(missing_ok=True)
+            self._shimmed = search_path
+        return f"{folder}{os.pathsep}{search_path}"
+
+
+def _write(path: Path, template: str, **values: str) -> None:
+    """Leave a script that is already right alone: a Makefile may depend on its compiler's time stamp."""
+    content = os.fsencode(re.sub(r"@([a-z]+)@", lambda match: values[match[1]], template))
+    if not path.exists() or path.read_bytes() != content:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)
+        with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o777)) as file:
+            file.write(content)

@@ -1,0 +1,69 @@
+"""Carry a command's output to the log, the progress display and the diagnosis, with secrets removed."""
+
+from __future__ import annotations
+
+import os
+import re
+import select
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Mapping
+
+from ..fetch.secrets import redact
+from ..model.report import Task
+
+_SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|_KEY$|_AUTH$", re.IGNORECASE)
+_MIN_SECRET_LENGTH = 6
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
+_STEP = re.compile(r"\[(\d+)/(\d+)\] (.*)")
+_ACTION = re.compile(r"(?:\[ *\d+%\] )?(?:Compiling|Building|Linking|Archiving|Generating|Installing) +\S.*?(?= +> |$)")
+_MAX_LINE_BYTES = 1 << 20
+_LINGER_SECONDS = 1.0
+
+
+def censor(env: Mapping[str, str]) -> Callable[[str], str]:
+    """Return a filter for passwords in URLs and for the values of variables whose names mark them as secret."""
+    secrets = [value for name, value in env.items() if _SECRET_NAME.search(name) and len(value) >= _MIN_SECRET_LENGTH]
+    parts = sorted({part for secret in secrets for part in secret.splitlines() if part.strip()}, key=len, reverse=True)
+
+    def clean(text: str) -> str:
+        for part in parts:
+            text = text.replace(part, "***")
+        return redact(text) if "://" in text else text
+
+    return clean
+
+
+def lines_of(process: subprocess.Popen[bytes], pipe: int) -> Iterator[str]:
+    """Yield a command's lines until it ends, though something that it left behind may keep the pipe open."""
+    poll = select.poll()
+    poll.register(pipe, select.POLLIN)
+    pending = b""
+    deadline = None
+    while True:
+        if deadline is None and process.poll() is not None:
+            deadline = time.monotonic() + _LINGER_SECONDS
+        if not poll.poll(200):
+            if deadline:
+                break
+            continue
+        chunk = os.read(pipe, 1 << 20)
+        *lines, pending = (pending + chunk).split(b"\n")
+        if len(pending) > _MAX_LINE_BYTES:
+            lines, pending = [*lines, pending], b""
+        yield from map(_plain, lines)
+        if not chunk or (deadline and time.monotonic() > deadline):
+            break
+    if pending:
+        yield _plain(pending)
+
+
+def show_progress(line: str, task: Task) -> None:
+    if step := _STEP.match(line):
+        task.update(done=int(step[1]), total=int(step[2]), detail=step[3][:120])
+    elif action := _ACTION.match(line):
+        task.update(detail=" ".join(action[0].split())[:120])
+
+
+def _plain(line: bytes) -> str:
+    return _COLOUR.sub("", line.decode(errors="replace")).rstrip("\r")

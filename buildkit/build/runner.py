@@ -1,0 +1,266 @@
+"""Run the commands of every build in a plan, on one share of the machine."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import shlex
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
+
+from ..host import limits
+from ..model.arch import Archs
+from ..model.errors import BuildError
+from ..model.report import Reporter, Task
+from ..model.target import Compiler, Toolkit
+from .compile_cache import open_cache
+from .diagnose import Findings
+from .gate import Customer, Gate
+from .launcher import POOL_VARIABLE, Scripts
+from .memory import MIB, Capacity, Share, count, fewer_jobs, gib
+from .output import censor, lines_of, show_progress
+from .pool import JobServer
+from .processes import Children
+
+if TYPE_CHECKING:
+    from ..settings.load import Settings
+
+_KILLED_STATUSES = (-9, 137)
+_TINY_KERNEL = "__global__ void trial(float *x) { x[threadIdx.x] = sqrtf(x[0]); }\n"
+_TINY_FILES = {
+    None: ("trial.c", "int trial(void) { return 0; }\n"),
+    "cuda": ("trial.cu", f"#include <math.h>\n{_TINY_KERNEL}"),
+    "rocm": ("trial.hip", f"#include <hip/hip_runtime.h>\n{_TINY_KERNEL}"),
+}
+
+
+class Workshop:
+    """The job pool, the compile cache and the processes of one run. Leaving it ends them all."""
+
+    def __init__(self, *, settings: Settings, reporter: Reporter) -> None:
+        self.reporter = reporter
+        self._settings = settings
+        self._lock = threading.Lock()
+        self._numbers = itertools.count()
+        self._cache_started = self._cache_blamed = False
+        self._stack: ExitStack | None = None
+
+    def __enter__(self) -> Workshop:
+        settings = self._settings
+        with ExitStack() as stack:
+            # Not in the cache: a network file system may have neither pipes nor sockets.
+            scratch = tempfile.TemporaryDirectory(prefix="buildkit-", ignore_cleanup_errors=True)
+            self.folder = Path(stack.enter_context(scratch))
+            self.children = stack.enter_context(closing(Children(self.folder)))
+            self.cache = stack.enter_context(closing(open_cache(settings, self.folder, self.children, self.reporter)))
+            self.capacity = Capacity(
+                cores=limits.cores(),
+                memory_bytes=min(limits.memory_bytes(), settings.memory or limits.memory_bytes()),
+                jobs=settings.jobs,
+                farm=0 if settings.jobs else self.cache.farm_slots,
+            )
+            self.pool = stack.enter_context(closing(self.new_pool(self.capacity.size)))
+            self.gate = stack.enter_context(closing(Gate(self.folder, self.capacity, self.children)))
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind and not issubclass(kind, Exception):
+            self.stop()
+        if self._stack:
+            self._stack.close()
+
+    @contextmanager
+    def runner(
+        self, *, label: str, tree: Path, log: Path, memory_per_job_mb: int, task: Task, compiles: bool
+    ) -> Iterator[PackageRunner]:
+        """Lend one package a runner. Any number of threads may each have one."""
+        share = self.capacity.share(memory_per_job_mb * MIB)
+        if compiles:
+            self.reporter.note(f"{label}: {count(share.jobs, 'job')}, {share.reason}")
+            with self._lock:
+                if not self._cache_started and not self.children.stopped:
+                    self._cache_started = True
+                    self.cache.start()
+        log.parent.mkdir(parents=True, exist_ok=True)
+        with log.open("w", encoding="utf-8", errors="replace", buffering=1) as file:
+            runner = PackageRunner(self, label=label, tree=tree, log=file, share=share, task=task, compiles=compiles)
+            yield runner
+            runner.conclude()
+
+    def summary(self) -> str | None:
+        """Say how the compile cache did, before or after the run's end."""
+        return self.cache.summary() if self._stack else None
+
+    def stop(self) -> None:
+        """End every child now. Commands that run, or wait to, raise BuildError."""
+        if self._stack:
+            self.children.stop()
+
+    def new_pool(self, size: int) -> JobServer:
+        return JobServer(self.folder / f"pool-{next(self._numbers)}", size)
+
+    def blame_cache(self, text: str) -> None:
+        """Warn of the compile cache once in a run."""
+        with self._lock:
+            blamed, self._cache_blamed = self._cache_blamed, True
+        (self.reporter.debug if blamed else self.reporter.warn)(text)
+
+
+class PackageRunner:
+    """Runs one package's commands. See steps.Runner."""
+
+    def __init__(
+        self, workshop: Workshop, *, label: str, tree: Path, log: TextIO, share: Share, task: Task, compiles: bool
+    ) -> None:
+        self._shop = workshop
+        self._label = label
+        self._tree = tree
+        self._log = log
+        self._share = share
+        self._task = task
+        self._compiles = self._cached = compiles
+        self._resumes = 0
+        self._clean = censor({})
+        self._scripts = Scripts(tree)
+        if compiles:
+            cache = workshop.cache
+            self._customer = Customer(share, answer=lambda: "cache" if self._cached and cache.ready() else "plain")
+            number = workshop.gate.enrol(self._customer)
+            self._bypassed = workshop.folder / f"{number}.bypassed"
+            self._scripts.write_launcher(run=workshop.folder, customer=number, cache=cache.program, cache_env=cache.env)
+
+    @property
+    def jobs(self) -> int:
+        return self._share.jobs
+
+    @property
+    def launcher(self) -> Path | None:
+        return self._scripts.launcher if self._compiles else None
+
+    def wrap(self, compiler: Path) -> Path:
+        return self._scripts.wrap(compiler) if self._compiles else compiler
+
+    def run(self, argv: Sequence[str], *, cwd: Path, env: Mapping[str, str]) -> None:
+        """Run a command to its end. If a compiler is killed, run it again in the same tree with fewer jobs."""
+        while True:
+            status, findings = self._attempt(argv, cwd, env)
+            if status == 0:
+                return
+            killed = bool(findings.kill) or status in _KILLED_STATUSES
+            jobs = fewer_jobs(self.jobs, resumes=self._resumes) if killed else None
+            if jobs is None:
+                raise self._failure(f"cannot build {self._label}", argv, cwd, env, status, findings)
+            self._shop.reporter.warn(
+                f"{self._label}: a compiler was killed, probably for lack of memory; "
+                f"resuming with {count(jobs, 'job')} instead of {self.jobs}"
+            )
+            self._share.jobs = jobs
+            self._resumes += 1
+
+    def trial(self, *, toolkit: Toolkit | None, compiler: Compiler, archs: Archs, env: Mapping[str, str]) -> None:
+        """Compile one tiny file, to learn in a second what would otherwise show deep in the build."""
+        name, text = _TINY_FILES[toolkit.gpu if toolkit else None]
+        folder = self._scripts.launcher.parent
+        (folder / name).write_text(text)
+        argv = [str(toolkit.compiler if toolkit else compiler.cc), "-c", name, "-o", "trial.o"]
+        if toolkit:
+            argv += [*archs.flags, *(["-ccbin", str(compiler.cxx)] if toolkit.gpu == "cuda" else [])]
+        status, findings = self._attempt([str(self._scripts.launcher), *argv], folder, env)
+        if status:
+            tools = f"{toolkit.compiler.name} {toolkit.version} with {compiler}" if toolkit else str(compiler)
+            message = f"cannot build {self._label}: {tools} fails on a tiny file"
+            error = self._failure(message, argv, folder, env, status, findings)
+            error.hints = error.hints or [
+                "choose other compilers with BUILDKIT_CC and BUILDKIT_CXX",
+                *([f"or another toolkit with --{toolkit.gpu}"] if toolkit else []),
+            ]
+            raise error
+        if self._report_bypasses("a tiny file", f"so {self._label} is built without it"):
+            self._cached = False
+
+    def conclude(self) -> None:
+        """Tell what shaped a build that ended well."""
+        if self._compiles:
+            self._report_bypasses(f"some files of {self._label}", "which were compiled without it")
+            held = ", and jobs were held back" if self._customer.held_back else ""
+            self._write(f"# the processes of this run have peaked at {gib(self._shop.gate.peak_bytes)}{held}")
+
+    def _report_bypasses(self, what: str, outcome: str) -> bool:
+        if not self._bypassed.exists():
+            return False
+        name = self._shop.cache.name
+        for record in self._bypassed.read_text(errors="replace").split("\0")[:-1]:
+            self._write(self._clean(f"# {name} failed where the compiler alone did not: {record.strip()}"))
+        self._bypassed.unlink()
+        self._shop.blame_cache(f"{name} fails on {what}, {outcome}; its words are in {self._log.name}")
+        return True
+
+    def _attempt(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> tuple[int, Findings]:
+        shop = self._shop
+        self._clean = censor(env)
+        self._write(self._clean(f"$ {_command(argv, cwd)}"))
+        findings = Findings()
+        with ExitStack() as stack:
+            if self._compiles:
+                stack.enter_context(shop.pool.slot())
+                # A package that must run fewer jobs gets a smaller pool. The gate still counts its compilers with all.
+                narrow = self.jobs < shop.capacity.size
+                pool = stack.enter_context(closing(shop.new_pool(self.jobs - 1))) if narrow else shop.pool
+                path = self._scripts.with_shims(env.get("PATH", os.defpath))
+                env = {**env, "PATH": path, POOL_VARIABLE: str(pool.path)}
+            pipe, output = os.pipe()
+            stack.callback(os.close, pipe)
+            try:
+                process = shop.children.start(argv, cwd=cwd, env=env, output=output)
+            except (OSError, ValueError) as error:
+                raise self._not_started(argv[0], error) from error
+            finally:
+                os.close(output)
+            stack.callback(shop.children.finish, process)
+            for line in map(self._clean, lines_of(process, pipe)):
+                self._write(line)
+                findings.read(line)
+                show_progress(line, self._task)
+            status = process.wait()
+        if shop.children.stopped:
+            raise BuildError(f"the build of {self._label} was stopped")
+        return status, findings
+
+    def _write(self, line: str) -> None:
+        self._log.write(f"{line}\n")
+        self._shop.reporter.debug(line)
+
+    def _not_started(self, program: str, error: OSError | ValueError) -> BuildError:
+        if isinstance(error, InterruptedError):
+            return BuildError(f"the build of {self._label} was stopped")
+        missing = isinstance(error, FileNotFoundError) and error.filename == program and os.sep not in program
+        return BuildError(
+            f"cannot build {self._label}: cannot run {program}",
+            details=["It is not on the build's PATH." if missing else str(error), f"tree: {self._tree}"],
+            hints=[f"install {program} with the system's package manager"] if missing else [],
+        )
+
+    def _failure(
+        self, message: str, argv: Sequence[str], cwd: Path, env: Mapping[str, str], status: int, findings: Findings
+    ) -> BuildError:
+        advice = findings.advice()
+        if findings.kill or status in _KILLED_STATUSES:
+            advice = (
+                f"A compiler was killed, probably for lack of memory, with {count(self.jobs, 'job')} at a time and "
+                f"a limit of {gib(self._shop.capacity.memory_bytes)}.",
+                "give the machine or the container more memory, or ask for fewer archs; the next run resumes",
+            )
+        ending = f"exit status {status}" if status > 0 else f"signal {-status}"
+        details = [*findings.excerpt, "", *(advice[:1] if advice else ())]
+        details += [f"command ({ending}): {censor(env)(_command(argv, cwd))}"]
+        details += [f"log:  {self._log.name}", f"tree: {self._tree}"]
+        return BuildError(message, details=details, hints=advice[1:] if advice else ())
+
+
+def _command(argv: Sequence[str], cwd: Path) -> str:
+    return f"cd {shlex.quote(str(cwd))} && {shlex.join(argv)}"

@@ -1,0 +1,149 @@
+"""The compile cache saves work, and is never the reason that a build fails."""
+
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+
+import pytest
+
+from buildkit.audit.device import read_archs
+from buildkit.build import compile_cache
+from buildkit.model.arch import Archs, CudaArch
+from buildkit.model.errors import BuildError
+
+SM80, SM90 = CudaArch(8, 0), CudaArch(9, 0)
+
+
+def compile_one(bench, **settings):
+    bench.write("tiny/one.c", "int one(void) { return 1; }\n")
+    (bench.root / "tiny/one.o").unlink(missing_ok=True)
+    with bench.building(**settings) as runner:
+        bench.run(runner, runner.wrap(bench.compiler.cc), "-c", "one.c", "-o", "one.o")
+    assert (bench.root / "tiny/one.o").exists()
+    return bench.shop.summary()
+
+
+@pytest.mark.parametrize("launcher", ["sccache", "ccache"])
+def test_the_next_run_gets_what_the_last_one_compiled(bench, launcher):
+    if launcher == "ccache" and not shutil.which("ccache"):
+        pytest.skip("ccache is not installed")
+    assert compile_one(bench, launcher=launcher) == f"{launcher}: 0 of 1 compile step from the cache (0%)"
+    assert compile_one(bench, launcher=launcher) == f"{launcher}: 1 of 1 compile step from the cache (100%)"
+    assert any((bench.root / "cache_dir" / launcher).iterdir())
+    assert not bench.heard.warnings
+
+
+def test_no_launcher_writes_no_cache(bench):
+    assert compile_one(bench, launcher="none") is None
+    assert not (bench.root / "cache_dir").exists()
+
+
+def test_a_launcher_that_is_not_installed_costs_one_warning(bench, monkeypatch):
+    monkeypatch.setenv("PATH", str(bench.root))
+    assert compile_one(bench, launcher="ccache") is None
+    assert len(bench.heard.warnings) == 1 and "ccache is not installed" in bench.heard.warnings[0]
+
+
+def test_a_temporary_folder_too_deep_for_a_socket_works(bench, monkeypatch):
+    deep = bench.root / ("it's deep " * 15)
+    deep.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(deep))
+    assert "of 1 compile step" in compile_one(bench, launcher="sccache")
+    assert not bench.heard.warnings and not any(deep.iterdir())
+
+
+def test_two_runs_share_a_cache_and_the_end_of_one_leaves_the_other_working(bench):
+    with bench.workshop(launcher="sccache") as other, bench.runner(other, "other") as runner:
+        compile_one(bench, launcher="sccache")
+        bench.write("other/two.c", "int two;\n")
+        bench.run(runner, runner.wrap(bench.compiler.cc), "-c", "two.c", tree="other")
+    assert "of 1 compile step" in other.summary() and not bench.heard.warnings
+
+
+def test_a_new_arch_list_compiles_only_the_new_arch_and_gives_what_plain_nvcc_gives(bench, cuda):
+    bench.write("tiny/k.cu", "__global__ void k(float *x) { *x *= 2; }\nvoid call(float *x) { k<<<1, 1>>>(x); }\n")
+    seen = []
+    bench.heard.debug = seen.append
+
+    def build(archs, launcher):
+        with bench.building(launcher=launcher) as runner:
+            # As in NCCL's Makefile, nvcc is handed the cached host compiler.
+            host = ("-ccbin", runner.wrap(bench.compiler.cxx))
+            bench.run(runner, runner.wrap(cuda.compiler), *host, *archs.flags, "--threads", "4", "-c", "k.cu")
+        listing = subprocess.check_output(["nm", "-gj", "k.o"], cwd=bench.root / "tiny", text=True)
+        return read_archs(bench.root / "tiny/k.o"), listing
+
+    build(Archs([SM90]), "sccache")
+    cached = build(Archs([SM80, SM90]), "sccache")
+
+    hits, misses = [line for line in seen if line.startswith("sccache: ")][-2:]
+    assert "'CUBIN': 1" in hits and "'CUBIN': 1" in misses and "'PTX': 1" in hits
+    assert cached == build(Archs([SM80, SM90]), "none")
+    assert cached[0] == Archs([SM80, SM90]) and not bench.heard.warnings
+
+
+def test_what_is_no_plain_compile_reaches_the_compiler_untouched(bench):
+    bench.write("tiny/main.c", "#include <stdio.h>\nint main(void) { puts(TEXT); }\n")
+    with bench.building(launcher="sccache") as runner:
+        cc = runner.wrap(bench.compiler.cc)
+        bench.run(runner, cc, "main.c", """-DTEXT="a  b $HOME `id` * it's\"""", "-o", "main")
+        with pytest.raises(BuildError):  # a second try would read an empty input, and succeed
+            bench.run(runner, "sh", "-c", f"echo nonsense | {cc} -x c -c - -o in.o")
+    assert subprocess.check_output([bench.root / "tiny/main"], text=True) == "a  b $HOME `id` * it's\n"
+    assert not bench.heard.warnings
+
+
+def test_a_compiler_that_sccache_does_not_know_still_runs(bench):
+    odd = bench.write("odd-cc", '#!/bin/sh\n[ "$1" = -c ] && touch "$2.o"\n')
+    with bench.building(launcher="sccache") as runner:
+        bench.run(runner, runner.wrap(odd), "-c", "a")
+        bench.run(runner, runner.wrap(odd), "-c", "b")
+    assert (bench.root / "tiny/a.o").exists() and (bench.root / "tiny/b.o").exists()
+    assert len(bench.heard.warnings) == 1 and "sccache fails on some files of tiny" in bench.heard.warnings[0]
+    assert "Compiler not supported" in (bench.root / "tiny.log").read_text()
+
+
+def test_a_launcher_that_fails_on_the_tiny_file_costs_one_warning_and_is_not_asked_again(bench, monkeypatch):
+    calls = bench.root / "calls"
+    bench.write("bin/ccache", f"#!/bin/sh\necho called >>{calls}; echo 'error: confused' >&2; exit 1\n")
+    monkeypatch.setenv("PATH", f"{bench.root / 'bin'}:{os.environ['PATH']}")
+    bench.write("tiny/one.c", "int one;\n")
+    with bench.building(launcher="ccache") as runner:
+        runner.trial(toolkit=None, compiler=bench.compiler, archs=Archs(), env=bench.env)
+        bench.run(runner, runner.launcher, bench.compiler.cc, "-c", "one.c")
+    assert (bench.root / "tiny/one.o").exists() and calls.read_text() == "called\n"
+    assert len(bench.heard.warnings) == 1 and "ccache fails on a tiny file" in bench.heard.warnings[0]
+
+
+def test_a_server_that_cannot_start_costs_one_warning(bench, monkeypatch):
+    broken = bench.write("sccache", "#!/bin/sh\necho 'no such luck'; exit 2\n")
+    monkeypatch.setattr(compile_cache, "bundled_tool", lambda name: broken)
+    assert compile_one(bench, launcher="sccache") is None
+    assert len(bench.heard.warnings) == 1 and "no such luck" in bench.heard.warnings[0]
+
+
+def test_a_server_that_dies_half_way_costs_one_warning(bench):
+    bench.write("tiny/one.c", "int one;\n")
+    with bench.building(launcher="sccache") as runner:
+        runner.trial(toolkit=None, compiler=bench.compiler, archs=Archs(), env=bench.env)
+        server = bench.shop.cache._server
+        server.send_signal(signal.SIGKILL)
+        server.wait()
+        bench.run(runner, runner.launcher, bench.compiler.cc, "-c", "one.c")
+    assert (bench.root / "tiny/one.o").exists()
+    assert len(bench.heard.warnings) == 1 and "server ended" in bench.heard.warnings[0]
+
+
+def test_a_cache_folder_that_cannot_be_made_does_not_fail_the_build(bench):
+    bench.write("cache_dir", "a file where the folder should be")
+    compile_one(bench, launcher="sccache")
+
+
+def test_a_failed_command_can_be_repeated_by_hand_after_the_run(bench):
+    bench.write("tiny/one.c", "int one;\n")
+    with bench.building(launcher="sccache") as runner:
+        cc = runner.wrap(bench.compiler.cc)
+    subprocess.run([cc, "-c", "one.c"], cwd=bench.root / "tiny", check=True)
+    assert (bench.root / "tiny/one.o").exists()
