@@ -7,4 +7,9 @@ from buildkit import Remote, hookimpl
 
 @hookimpl
 def buildkit_remotes() -> list[type[Remote]]:
-    return []
+    from .folder import Folder
+    from .oci import Registry
+    from .s3 import Bucket
+    from .web import WebServer
+
+    return [Folder, WebServer, Bucket, Registry]

@@ -1,0 +1,248 @@
+"""Look for artifacts on the remotes, in order, and publish them.
+
+Trust is decided here, for every kind of remote alike. Trouble while reading costs one warning and counts as a miss.
+"""
+
+from __future__ import annotations
+
+import re
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..fetch.secrets import redact
+from ..model.errors import BuildkitError, FetchError, Refused, suggest
+from ..model.places import Remote
+from ..model.records import Package
+from ..model.report import Reporter
+from ..store.store import Artifact, DamagedArtifact, Store
+from .trust import Signer, parse_key, show_key, verify
+
+if TYPE_CHECKING:
+    from ..settings.load import Settings
+    from .archive import Archive
+
+_ATTEMPTS = 3
+_MAX_LISTED = 50
+_KEYGEN = "make a key with `buildkit cache keygen`: set signing-key where you push, and trusted-keys everywhere"
+
+
+class Remotes:
+    """The remotes of one run. Making it contacts nothing and loads no client."""
+
+    def __init__(self, *, settings: Settings, kinds: Sequence[type[Remote]], reporter: Reporter) -> None:
+        self._settings = settings
+        self._reporter = reporter
+        self._trusted = {parse_key(key, position=n) for n, key in enumerate(settings.trusted_keys, 1)}
+        self._kinds = {url: _kind_of(url, kinds) for url in settings.remotes}
+        self._lock = threading.RLock()
+        self._remotes: list[Remote] | None = None
+        self._down: set[Remote] = set()
+        self._rejected: set[tuple[Remote, str]] = set()
+        self._warned: set[str] = set()
+        for url, kind in self._kinds.items():
+            if kind.network and not (self._trusted or settings.allow_unsigned or settings.offline):
+                raise Refused(
+                    f"the remote {redact(url)} is on a network, and trusted-keys is empty",
+                    details=["Whoever can write to it could make you install any program."],
+                    hints=[_KEYGEN, "or accept that risk: allow-unsigned = true, or BUILDKIT_ALLOW_UNSIGNED=1"],
+                )
+
+    def locate(self, name: str, key: str) -> str | None:
+        """Return the first remote that has this artifact with a manifest that we trust."""
+        for remote in self._worth_asking(_file_name(name, key)):
+            with self._tolerant(remote, name, key), self._open(remote, name, key):
+                return redact(remote.url)
+        return None
+
+    def pull(self, name: str, key: str, store: Store) -> Artifact | None:
+        """Put the artifact into the store, from the first remote whose copy is trusted and whole."""
+        for remote in self._worth_asking(_file_name(name, key)):
+            with self._tolerant(remote, name, key):
+                return self._download(remote, name, key, store)
+        return None
+
+    def packages(self, name: str) -> list[Package]:
+        """Return some of the trusted builds of a recipe, to explain a miss."""
+        found = []
+        for remote in self._worth_asking(""):
+            keys: list[str] = []
+            with self._tolerant(remote, name, ""):
+                pattern = re.compile(rf"{re.escape(name)}-([0-9a-f]{{64}})\.tar\.zst")
+                keys = [match[1] for file in remote.names(f"{name}-") if (match := pattern.fullmatch(file))]
+            for key in sorted(keys)[:_MAX_LISTED]:
+                try:
+                    with self._open(remote, name, key) as archive:
+                        found.append(archive.manifest.package)
+                except BuildkitError:
+                    continue  # Nobody asked for this one, so its faults are no news.
+                except OSError:
+                    break
+        return found
+
+    def check_push(self) -> None:
+        """Refuse now if a push after the build could not work."""
+        self._destination()
+
+    def push(self, artifact: Artifact, *, force: bool = False) -> bool:
+        """Publish to the first remote that can be written. Return False if a good copy was there."""
+        import tempfile
+
+        from .archive import pack
+
+        remote, signer = self._destination()
+        package = artifact.manifest.package
+        file = _file_name(package.name, package.key)
+        label = f"{package.name} {package.version} to {redact(remote.url)}"
+        try:
+            if self._holds(remote, package, signer) and not force and (remote, file) not in self._rejected:
+                return False
+            with self._reporter.task(f"push {label}"), tempfile.TemporaryDirectory(prefix="buildkit-push-") as folder:
+                Store(self._settings.cache_dir, self._reporter).check(artifact)
+                pack(artifact.manifest, artifact.root, Path(folder, file), sign=signer.sign if signer else None)
+                remote.write(file, Path(folder, file))
+        except DamagedArtifact:
+            raise
+        except (BuildkitError, OSError) as error:
+            hints = error.hints if isinstance(error, BuildkitError) else []
+            retry = f"it is still in the local cache; try again: buildkit cache push {redact(remote.url)}"
+            raise FetchError(f"cannot push {label}", details=[_reason(error)], hints=[*hints, retry]) from error
+        self._rejected.discard((remote, file))
+        self._reporter.note(f"pushed {label}")
+        return True
+
+    def describe(self) -> list[str]:
+        """Ask each remote for an artifact that cannot exist, and return a line on how it answered."""
+        lines = []
+        for remote in self._worth_asking(""):
+            try:
+                with self._open(remote, "buildkit", "0" * 64):
+                    state = "answers"
+            except FileNotFoundError:
+                state = "answers"
+            except (BuildkitError, OSError) as error:
+                state = f"cannot be used: {_reason(error)}"
+            lines.append(f"{redact(remote.url)} {state}; signatures are {'' if self._trusted else 'not '}checked")
+        return lines
+
+    def _download(self, remote: Remote, name: str, key: str, store: Store) -> Artifact:
+        attempts = 0
+        while True:
+            begun = False
+            try:
+                with self._open(remote, name, key) as archive, store.scratch() as folder:
+                    begun = True
+                    label = f"pull {name} {archive.manifest.package.version} from {redact(remote.url)}"
+                    (files := folder / "files").mkdir()
+                    with self._reporter.task(label, in_bytes=True) as task:
+                        archive.unpack(files, task)
+                    return store.adopt(archive.manifest, files)
+            except OSError:
+                # The clients retry a request, but not a download that breaks off. A build would cost far more.
+                attempts += 1
+                if not begun or attempts == _ATTEMPTS:
+                    raise
+
+    @contextmanager
+    def _open(self, remote: Remote, name: str, key: str, *, check_signature: bool = True) -> Iterator[Archive]:
+        from .archive import Archive
+
+        with remote.read(_file_name(name, key)) as pieces:
+            archive = Archive(pieces)
+            if self._trusted and check_signature:
+                verify(archive.manifest_bytes, archive.signature, self._trusted)
+            package = archive.manifest.package
+            if (package.name, package.key) != (name, key):
+                raise FetchError(f"it holds another artifact: {package.name!r} with the key {package.key[:12]!r}")
+            yield archive
+
+    def _holds(self, remote: Remote, package: Package, signer: Signer | None) -> bool:
+        """Tell whether the remote's copy is as good as ours would be, as far as its manifest shows."""
+        from .archive import NewerFormat
+
+        try:
+            with self._open(remote, package.name, package.key, check_signature=False) as archive:
+                if signer:
+                    verify(archive.manifest_bytes, archive.signature, {signer.public_key, *self._trusted})
+        except NewerFormat:
+            raise
+        except (BuildkitError, OSError):
+            return False
+        return True
+
+    def _destination(self) -> tuple[Remote, Signer | None]:
+        settings = self._settings
+        remote = next((remote for remote in self._made() if type(remote).write is not Remote.write), None)
+        if remote is None:
+            why = [
+                f"{redact(url)} is {'read-only' if kind.write is Remote.write else 'on a network, and offline is set'}"
+                for url, kind in self._kinds.items()
+            ]
+            hint = "name a folder, a bucket or a registry, as in BUILDKIT_REMOTES=s3://BUCKET/PREFIX"
+            raise Refused("there is no remote to push to", details=why, hints=[hint])
+        if settings.signing_key is None:
+            if self._trusted:
+                raise Refused("trusted-keys is set, so a push needs a signing-key", hints=[_KEYGEN])
+            return remote, None
+        signer = Signer(settings.signing_key)
+        if self._trusted and signer.public_key not in self._trusted:
+            self._warn(f"what you push is signed by {show_key(signer.public_key)}, which is not in trusted-keys")
+        return remote, signer
+
+    def _made(self) -> list[Remote]:
+        with self._lock:
+            if self._remotes is None:
+                self._remotes = []
+                if usable := {u: k for u, k in self._kinds.items() if not (k.network and self._settings.offline)}:
+                    from ..fetch.session import make_session
+
+                    session = make_session()
+                    self._remotes = [kind(url, session=session) for url, kind in usable.items()]
+            return self._remotes
+
+    def _worth_asking(self, file: str) -> list[Remote]:
+        return [remote for remote in self._made() if remote not in self._down and (remote, file) not in self._rejected]
+
+    @contextmanager
+    def _tolerant(self, remote: Remote, name: str, key: str) -> Iterator[None]:
+        """Turn trouble into a warning, and remember it, so that no wait and no download is repeated."""
+        try:
+            yield
+        except FileNotFoundError:
+            pass
+        except BuildkitError as error:
+            self._rejected.add((remote, _file_name(name, key)))
+            self._warn(f"not using {name} from {redact(remote.url)}: {'; '.join([_reason(error), *error.hints])}")
+        except OSError as error:
+            self._down.add(remote)
+            self._warn(f"going on without the remote {redact(remote.url)}: {_reason(error)}")
+
+    def _warn(self, text: str) -> None:
+        with self._lock:
+            if text not in self._warned:
+                self._warned.add(text)
+                self._reporter.warn(text)
+
+
+def _kind_of(url: str, kinds: Sequence[type[Remote]]) -> type[Remote]:
+    scheme = match[1].lower() if (match := re.match(r"([A-Za-z][\w+.-]*):", url)) else ""
+    known = {scheme: kind for kind in kinds for scheme in kind.schemes}
+    if scheme not in known:
+        raise Refused(
+            f"the remote {redact(url)} is of no known kind", hints=suggest(scheme, (f"{s}:" for s in known if s))
+        )
+    return known[scheme]
+
+
+def _file_name(name: str, key: str) -> str:
+    return f"{name}-{key}.tar.zst"
+
+
+def _reason(error: BuildkitError | OSError) -> str:
+    if isinstance(error, BuildkitError):
+        return redact("; ".join([error.message, *error.details[:3]]))
+    from ..fetch.session import explain
+
+    return redact(explain(error))
