@@ -65,9 +65,9 @@ def python_environment(build: Build, env: Mapping[str, Text]) -> dict[str, Text]
         "PIP_TARGET": build.work / "pip",
         "UV_OFFLINE": "1",
         "CMAKE_GENERATOR": "Ninja",
-        # Otherwise scikit-build-core prefers a cmake in the user's environment to the one that the key names.
+        # scikit-build-core would prefer those of the user's environment to our cmake and to the ninja that shares jobs.
         "CMAKE_EXECUTABLE": shutil.which("cmake", path=given.get("PATH")) or "cmake",
-        "CMAKE_MAKE_PROGRAM": shutil.which("ninja", path=given.get("PATH")) or "ninja",
+        "CMAKE_MAKE_PROGRAM": "ninja",
         "SKBUILD_BUILD_DIR": build.work / "skbuild",
         **env,
         "PYTHONPATH": _joined(os.pathsep, str(tools), given.get("PYTHONPATH"), *_added_folders(build)),
