@@ -13,7 +13,7 @@ from collections import deque
 KILLED = re.compile(
     r"Killed signal terminated program|(killed by|terminated by|terminated with|died due to) signal 9"
     r"|(^|: |\] )Killed( \(program .*\))?$|\[code=137\]|\] Error 137$|out of memory allocating|memory exhausted"
-    r"|LLVM ERROR: out of memory|[Cc]atastrophic error: out of memory|Memory allocation failure"
+    r"|terminated \(signal: 9\)|(LLVM ERROR|[Cc]atastrophic error): out of memory|Memory allocation failure"
 )
 _ERROR = re.compile(
     r"(^|[\s:])(fatal |[Cc]atastrophic |internal compiler )?error( #[\w-]+| [A-Z]+\d+)? *:|\b(nvcc|ptxas|nvlink) fatal"

@@ -99,8 +99,10 @@ class Gate:
 
     def _queue(self, name: str) -> None:
         number, _, pid = name.partition(".")
-        try:
+        argv: list[str] = []
+        with suppress(OSError):
             argv = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")
+        try:
             fd = os.open(self._folder / name, os.O_WRONLY | os.O_NONBLOCK)
         except OSError:  # the launcher has been killed
             (self._folder / name).unlink(missing_ok=True)

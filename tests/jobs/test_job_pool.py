@@ -3,9 +3,13 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -183,6 +187,24 @@ def test_a_compiler_that_is_killed_when_too_many_copies_run_ends_in_success(benc
     assert bench.heard.warnings == [
         "tiny: a compiler was killed, probably for lack of memory; resuming with 1 job instead of 3"
     ]
+
+
+def test_a_step_of_nvcc_that_is_killed_under_sccache_resumes_the_build(bench, cuda):
+    def kill_one_cicc():
+        while not bench.shop.children.stopped:
+            for pid in bench.shop.children.memory():
+                with suppress(OSError):
+                    if Path(f"/proc/{pid}/comm").read_text() == "cicc\n":
+                        return os.kill(pid, signal.SIGKILL)
+            time.sleep(0.005)
+        return None
+
+    bench.write("tiny/k.cu", "__global__ void k(float *x) { *x = powf(x[1], x[2]); }\n")
+    with ThreadPoolExecutor() as threads, bench.building(jobs=2, launcher="sccache") as runner:
+        threads.submit(kill_one_cicc)
+        bench.run(runner, runner.wrap(cuda.compiler), "-arch=sm_90", "-c", "k.cu")
+    assert (bench.root / "tiny/k.o").exists()
+    assert len(bench.heard.warnings) == 1 and "resuming with 1 job" in bench.heard.warnings[0]
 
 
 def test_a_compiler_that_is_always_killed_is_given_up_with_advice(bench):
