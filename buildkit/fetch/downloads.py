@@ -15,7 +15,7 @@ from ..model.report import Reporter
 from .hosts import Cancelled, Failure, Hosts, WrongContent
 from .limits import Limits
 from .local import file_digest
-from .routes import Policy, Route, local_path, printable
+from .routes import Policy, Route, local_path, printable, shown_name
 from .secrets import redact
 from .shelf import Shelf
 
@@ -69,14 +69,14 @@ class Downloads:
             if _holds(path, archive.sha256):
                 self._shelf.used(path)
                 return path
-            damaged.append(f"{path}, a copy of {printable(archive.filename)}, is damaged: its sha256 is not the pin's")
+            damaged.append(f"{path}, a copy of {shown_name(archive.urls)}, is damaged: its sha256 is not the pin's")
             self._reporter.warn(f"{damaged[-1]}; it is not used")
             self._shelf.drop(path)
-        return self.download(archive.urls, name=archive.filename, sha256=archive.sha256, tried=damaged)
+        return self.download(archive.urls, sha256=archive.sha256, tried=damaged)
 
-    def download(self, urls: Sequence[str], *, name: str, sha256: str | None, tried: Sequence[str] = ()) -> Path:
+    def download(self, urls: Sequence[str], *, sha256: str | None, tried: Sequence[str] = ()) -> Path:
         """Return the file in the cache, where its name is its digest."""
-        name = printable(name)
+        name = shown_name(urls)
         routes = self._policy.routes(urls)
         if not routes.usable:
             raise FetchError(f"cannot get {name}", details=[*tried, *routes.barred], hints=[_WAYS_OUT])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -20,7 +21,7 @@ from .downloads import Downloads, WrongFile, exported_name
 from .hosts import Cancelled, Hosts
 from .limits import Limits
 from .local import copy_tree
-from .routes import Policy, printable
+from .routes import Policy, printable, shown_name
 from .secrets import redact
 from .shelf import Shelf
 
@@ -91,8 +92,6 @@ class Fetcher:
         return self
 
     def __exit__(self, *_: object) -> None:
-        import time
-
         self.cancel()
         # Long enough to end git. A thread that waits for a silent server is left to end with the process.
         deadline = time.monotonic() + 0.5
@@ -156,8 +155,7 @@ class Fetcher:
 
     def digest(self, urls: Sequence[str]) -> str:
         """Download a file that has no pin yet, keep it, and return its sha256."""
-        name = Archive(url=list(urls), sha256="").filename
-        return self._together([partial(self._downloads.download, urls, name=name, sha256=None)])[0].name
+        return self._together([partial(self._downloads.download, urls, sha256=None)])[0].name
 
     def commit(self, git: str, ref: str) -> str:
         return self._repositories().commit(git, ref)
@@ -186,7 +184,7 @@ class Fetcher:
 
     def _lacking(self, source: Source) -> list[str]:
         wanted = [
-            (printable(archive.filename), self._policy.routes(archive.urls))
+            (shown_name(archive.urls), self._policy.routes(archive.urls))
             for archive in source.archives
             if not self._downloads.copies(archive)
         ]

@@ -20,7 +20,7 @@ from ..model.report import Reporter, Task
 from .git_command import NoAnswer, git
 from .hosts import Failure, Hosts
 from .limits import Limits
-from .routes import Policy, Route, local_path, printable
+from .routes import Policy, Route, is_loopback, local_path, printable
 from .secrets import redact
 from .shelf import Shelf
 
@@ -162,6 +162,8 @@ class Repositories:
         path = local_path(route.url)
         settings = ["gc.auto=0", "maintenance.auto=false", "fetch.recurseSubmodules=no", "http.lowSpeedLimit=1"]
         settings.append(f"http.lowSpeedTime={self._limits.proxy_silence_seconds:.0f}")
+        if is_loopback(route.url):
+            settings.append("http.proxy=")
         if not route.may_leave:
             settings.append("http.followRedirects=false")
         options = [word for setting in settings for word in ("-c", setting)]

@@ -11,6 +11,7 @@ from urllib.parse import unquote, urlsplit
 import msgspec
 
 from ..model.errors import suggest
+from ..model.pins import Archive
 from .secrets import redact
 
 UPSTREAM = "upstream"
@@ -137,6 +138,11 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
 def printable(text: str) -> str:
     """Return text from outside in a form that cannot drive a terminal."""
     return text if text.isprintable() else repr(text)[1:-1]
+
+
+def shown_name(urls: Sequence[str]) -> str:
+    """Return the name of a file for messages."""
+    return printable(Archive(url=[redact(url) for url in urls] or "", sha256="").filename)
 
 
 def _bad_locator(locator: str) -> str | None:

@@ -11,7 +11,7 @@ from urllib3 import Retry
 
 from .hosts import Failure, Hosts
 from .limits import Limits
-from .routes import Route, host_of, is_loopback
+from .routes import Route, host_of, is_loopback, printable
 
 _CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
 _SYSTEM_STORES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem")
@@ -38,8 +38,10 @@ class Session(requests.Session):
     def __init__(self, route: Route, *, hosts: Hosts | None, limits: Limits, retry: Retry | int = 0) -> None:
         super().__init__()
         self._route = route
-        silence = limits.proxy_silence_seconds if route.proxy else limits.silence_seconds
-        self._timeout = (limits.connect_seconds, silence)
+        self._timeout = (limits.connect_seconds, limits.silence_seconds)
+        if route.proxy:  # little lies behind these, so one lost packet must not end the run
+            self._timeout = (2 * limits.connect_seconds, limits.proxy_silence_seconds)
+            retry = Retry(total=1, read=False, other=0, respect_retry_after_header=False)
         self.max_redirects = limits.redirects
         self.headers["User-Agent"] = f"buildkit {requests.utils.default_user_agent()}"
         stores = [*(os.environ.get(name) for name in _CA_VARIABLES), *filter(os.path.isfile, _SYSTEM_STORES)]
@@ -75,8 +77,8 @@ class _Adapter(requests.adapters.HTTPAdapter):
         try:
             response = super().send(request, *args, **options)
         except (requests.ConnectionError, requests.Timeout) as error:
-            # A server that hangs up was reached, and deserves another try.
-            if not isinstance(_root(error), ConnectionResetError):
+            # A server that hangs up or talks nonsense was reached, and deserves another try.
+            if isinstance(root := _root(error), OSError) and not isinstance(root, ConnectionResetError):
                 self._hosts.give_up(url, explain(error))
                 self._hosts.check(url)
             raise
@@ -93,6 +95,7 @@ def explain(error: BaseException) -> str:
             "name your company's CA in SSL_CERT_FILE or REQUESTS_CA_BUNDLE"
         )
     text = "no answer in time" if isinstance(root, TimeoutError) else getattr(root, "strerror", None) or str(root)
+    text = printable(text.strip()[:200])
     return f"through the proxy: {text}" if isinstance(error, requests.exceptions.ProxyError) else text
 
 

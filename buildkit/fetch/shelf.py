@@ -45,8 +45,6 @@ class Shelf:
             if not os.access(part, os.W_OK):
                 part.unlink(missing_ok=True)
                 part.touch()
-                if (mode := folder.stat().st_mode) & 0o020:
-                    part.chmod(mode & 0o666)
             try:
                 yield part
             finally:
@@ -56,10 +54,7 @@ class Shelf:
 
     def _writable(self) -> Path:
         with suppress(OSError):
-            self._folder.parent.mkdir(parents=True, exist_ok=True)
-            self._folder.mkdir()
-            if (mode := self._folder.parent.stat().st_mode) & 0o020:
-                self._folder.chmod(mode & 0o7777)  # a group's cache stays the group's, whatever the umask
+            self._folder.mkdir(parents=True)
         if os.path.isdir(self._folder) and os.access(self._folder, os.W_OK):
             return self._folder
         self._spare.parent.mkdir(mode=0o700, exist_ok=True)

@@ -14,7 +14,7 @@ from ..model.errors import FetchError
 from ..model.pins import Archive
 from .entries import UNREADABLE, BadArchive, Entry, conda_payload, is_zip, tar_entries, zip_entries
 from .limits import GIB, Limits
-from .routes import printable
+from .routes import printable, shown_name
 from .tree import Tree
 
 
@@ -43,10 +43,9 @@ def _lay(archive: Archive, path: Path, tree: Tree, limits: Limits) -> list[str]:
     with tempfile.TemporaryDirectory(prefix=".unpack-", dir=tree.root) as aside:
         top = Path(aside)
         is_conda = _extract(path, Tree(top, limits), limits)
-        if not is_conda and (top / "info/index.json").is_file() and archive.filename.endswith(".tar.bz2"):
-            is_conda = True
-            (top / "info").unlink() if (top / "info").is_symlink() else shutil.rmtree(top / "info")
-        if not is_conda and not archive.filename.endswith(".whl"):
+        if is_conda or (archive.filename.endswith(".tar.bz2") and (top / "info/index.json").is_file()):
+            shutil.rmtree(top / "info", ignore_errors=True)
+        elif not archive.filename.endswith(".whl"):
             top = _top_folder(top)
         tree.absorb(str(top), place, links)
     return links
@@ -95,7 +94,7 @@ def _top_folder(folder: Path) -> Path:
 
 @contextmanager
 def _blaming(archive: Archive) -> Iterator[None]:
-    message = f"cannot unpack {printable(archive.filename)}"
+    message = f"cannot unpack {shown_name(archive.urls)}"
     try:
         yield
     except BadArchive as error:

@@ -1,0 +1,125 @@
+import json
+import shutil
+
+import pytest
+import requests
+
+from buildkit import FetchError
+from buildkit_plugins.origins.conda import CondaForge
+from buildkit_plugins.origins.simple_index import default_index
+
+FILE = b"\0the file"
+WHEEL = "tiny_lib-1.0+cu12-py3-none-any.whl"
+ALL = ["pypi", "conda-forge", "debian"]
+needs_apt = pytest.mark.skipif(not shutil.which("apt-get"), reason="needs apt")
+
+
+@pytest.fixture
+def fetch(fetcher, pin):
+    return lambda url: fetcher(allowed=ALL).fetch("tiny", [pin(FILE, url)]).files[0][1].read_bytes()
+
+
+@pytest.mark.parametrize("kind", ["html", "json"])
+def test_pypi_uses_pips_index_and_its_login(fetch, server, monkeypatch, kind):
+    url = server.offer(f"/files/{WHEEL.replace('+', '%2B')}", FILE)
+    page = json.dumps({"files": [{"url": url}]}) if kind == "json" else f'<a href="{url}#sha256=00">wheel</a>'
+    headers = {"Content-Type": f"application/vnd.pypi.simple.v1+{kind}"}
+    server.offer("/simple/tiny-lib/", [503, lambda handler: handler.reply(200, page.encode(), headers)])
+    monkeypatch.setenv("PIP_INDEX_URL", server.url.replace("://", "://me:secret@") + "/simple")
+    assert fetch(f"pypi:Tiny_Lib/{WHEEL}") == FILE
+    assert all(headers["Authorization"] for _, headers in server.seen)
+
+
+def test_pypi_reads_pips_file_and_goes_on_to_extra_indexes(fetch, server, closed_port, tmp_path, monkeypatch):
+    (tmp_path / "index/tiny-lib").mkdir(parents=True)
+    (tmp_path / "index/tiny-lib/index.html").write_text(f'<a href="../../{WHEEL}">wheel</a>')
+    (tmp_path / WHEEL).write_bytes(FILE)
+    extras = f"\n  {server.url}/empty\n  {(tmp_path / 'index').as_uri()}"
+    (tmp_path / "pip.conf").write_text(f"[global]\nindex_url = http://{closed_port}/\nextra-index-url = {extras}\n")
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
+    assert fetch(f"pypi:tiny-lib/{WHEEL}") == FILE
+    assert server.paths == ["/empty/tiny-lib/"]
+
+
+def test_pypi_takes_a_folder_of_wheels_and_heeds_no_index(fetcher, pin, fetch, server, tmp_path, monkeypatch):
+    (tmp_path / WHEEL).write_bytes(FILE)
+    for name, value in {"FIND_LINKS": str(tmp_path), "NO_INDEX": "1", "INDEX_URL": server.url}.items():
+        monkeypatch.setenv(f"PIP_{name}", value)
+    with pytest.raises(FetchError, match="no index of pip's configuration has it"):
+        fetch("pypi:other/other-1.0.tar.gz")
+    assert fetch(f"pypi:tiny-lib/{WHEEL}") == FILE and not server.seen
+
+
+def test_with_no_configuration_the_hosts_come_from_the_client_libraries(monkeypatch):
+    monkeypatch.setattr("buildkit_plugins.origins.conda.conda_config", lambda: {"channels": ["conda-forge"]})
+    (url,) = CondaForge().urls("noarch/a.conda", session=requests.Session())
+    assert url.startswith("https://") and url.endswith("/conda-forge/noarch/a.conda")
+    assert default_index().startswith("https://")
+
+
+@pytest.mark.parametrize(
+    "condarc",
+    [
+        "channel_alias: {}/",
+        "custom_channels:\n  conda-forge: {}",
+        "channels:\n  - defaults\n  - {}/conda-forge/",
+        "mirrored_channels:\n  conda-forge: [{0}/gone, {0}/conda-forge]",
+    ],
+)
+def test_conda_forge_follows_condarc(fetch, server, proxy, tmp_path, condarc):
+    server.offer("/conda-forge/noarch/a.conda", FILE)
+    (tmp_path / "home/.condarc").write_text(condarc.format(server.url))
+    assert fetch("conda-forge:noarch/a.conda") == FILE
+
+
+def test_condas_variable_beats_its_file(fetch, server, proxy, tmp_path, monkeypatch):
+    server.offer("/conda-forge/noarch/a.conda", FILE)
+    (tmp_path / "home/.condarc").write_text(f"channel_alias: {server.url}/old")
+    monkeypatch.setenv("CONDA_CHANNEL_ALIAS", server.url)
+    assert fetch("conda-forge:noarch/a.conda") == FILE
+
+
+def test_a_broken_condarc_is_named_but_not_quoted(fetch, proxy, tmp_path):
+    (tmp_path / "home/.condarc").write_text("channels: [SECRET")
+    with pytest.raises(FetchError, match=r"home/\.condarc") as caught:
+        fetch("conda-forge:noarch/a.conda")
+    assert "SECRET" not in str(caught.value)
+
+
+@pytest.fixture
+def apt_sources(tmp_path, monkeypatch):
+    """Give the real apt an empty state and these sources alone."""
+    for folder in ("etc/apt/sources.list.d", "etc/apt/apt.conf.d", "var/lib/apt/lists/partial", "var/cache/apt"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "apt.conf").write_text(f'Dir "{tmp_path}/";')
+    monkeypatch.setenv("APT_CONFIG", str(tmp_path / "apt.conf"))
+    return (tmp_path / "etc/apt/sources.list").write_text
+
+
+@needs_apt
+def test_debian_asks_apts_mirror_and_no_vendors_repository(fetch, server, apt_sources):
+    apt_sources(f"deb {server.url}/vendor stable main\ndeb {server.url}/debian bookworm main\n")
+    server.offer("/debian/pool/contrib/t/tiny/tiny_1+ds.tar.xz", FILE)
+    assert fetch("debian:pool/contrib/t/tiny/tiny_1+ds.tar.xz") == FILE
+    assert len(server.seen) == 1
+
+
+@needs_apt
+@pytest.mark.parametrize(("ours", "theirs"), [("contrib", "multiverse"), ("main", "universe"), ("main", "main")])
+def test_on_ubuntu_debians_file_is_sought_under_ubuntus_components(fetch, server, apt_sources, ours, theirs):
+    apt_sources(f"deb {server.url}/proxy jammy main universe\n")
+    server.offer(f"/proxy/pool/{theirs}/t/tiny/tiny_1.tar.gz", FILE)
+    assert fetch(f"debian:pool/{ours}/t/tiny/tiny_1.tar.gz") == FILE
+
+
+@needs_apt
+def test_debian_takes_the_login_of_apts_source(fetch, server, apt_sources):
+    apt_sources(f"deb {server.url.replace('://', '://me:secret@')}/debian bookworm main\n")
+    server.offer("/debian/pool/main/a", FILE)
+    assert fetch("debian:pool/main/a") == FILE and server.seen[0][1]["Authorization"]
+
+
+def test_without_apt_the_way_out_is_a_mirror(fetch, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(FetchError, match=r"no apt.*mirrors = "):
+        fetch("debian:pool/main/a")
