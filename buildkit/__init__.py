@@ -9,8 +9,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .api import Outcome as Outcome
+    from .api import install as install
+    from .api import plan as plan
     from .build.steps import Build as Build
     from .hooks import hookimpl as hookimpl
+    from .model.errors import BuildError as BuildError
     from .model.errors import BuildkitError as BuildkitError
     from .model.errors import FetchError as FetchError
     from .model.errors import Refused as Refused
@@ -21,20 +25,26 @@ if TYPE_CHECKING:
     from .model.recipe import Provides as Provides
     from .model.recipe import Recipe as Recipe
     from .model.recipe import Spec as Spec
+    from .model.version import Version as Version
 
 _HOMES = {
     "Build": "build.steps",
+    "BuildError": "model.errors",
     "BuildkitError": "model.errors",
     "FetchError": "model.errors",
     "Option": "model.recipe",
     "Origin": "model.places",
+    "Outcome": "api",
     "Provides": "model.recipe",
     "Recipe": "model.recipe",
     "Refused": "model.errors",
     "Remote": "model.places",
     "Spec": "model.recipe",
     "Stack": "model.pins",
+    "Version": "model.version",
     "hookimpl": "hooks",
+    "install": "api",
+    "plan": "api",
 }
 __all__ = list(_HOMES)
 

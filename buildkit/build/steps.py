@@ -159,6 +159,14 @@ class Build:
 
         build_wheel(self, source=source or self.source, env=env or {}, settings=settings or {})
 
+    def python(self, *argv: Text, cwd: Path | None = None, env: Mapping[str, Text] | None = None) -> None:
+        """Run the user's Python with the build tools and the cached compilers."""
+        from .wheel import python_environment
+
+        if self.spec.python is None:
+            raise BuildError(f"{self.spec.name} asks for the user's Python, but does not set `wheel`")
+        self.run(self.spec.python.executable, *argv, cwd=cwd, env=python_environment(self, env or {}))
+
     def copy(self, *patterns: str, into: str = "", source: Path | None = None) -> None:
         """Copy the files and folders that match each glob into a folder of the stage. Links stay links."""
         root = source or self.source

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -22,8 +23,6 @@ def read_document(path: Path, kind: type[T]) -> T:
 
 
 def read_toml(path: Path, *, parse_float: Callable[[str], Any] = float) -> dict[str, Any]:
-    import sys
-
     if sys.version_info >= (3, 11):
         import tomllib
     else:
@@ -46,13 +45,17 @@ def read_toml(path: Path, *, parse_float: Callable[[str], Any] = float) -> dict[
         raise Refused(f"{path} is not valid TOML: {error}", hints=[hint]) from error
 
 
-def convert(data: dict[str, Any], kind: type[T], *, where: str, at: str = "") -> T:
-    """Check a table against a type. `at` is the table's own place in the file, as in `recipes.saxpy`."""
+def check_schema(data: dict[str, Any], *, where: str) -> None:
     schema = data.get("schema", 1)
-    if isinstance(schema, int) and schema > 1:
+    if str(schema) not in ("1", "1.0"):
         raise Refused(
             f"{where} has format version {schema}, and this buildkit reads version 1", hints=["upgrade buildkit"]
         )
+
+
+def convert(data: dict[str, Any], kind: type[T], *, where: str, at: str = "") -> T:
+    """Check a table against a type. `at` is the table's own place in the file, as in `recipes.saxpy`."""
+    check_schema(data, where=where)
     try:
         return msgspec.convert(data, kind)
     except msgspec.ValidationError as error:

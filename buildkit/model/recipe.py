@@ -32,9 +32,11 @@ class Provides(msgspec.Struct, frozen=True, kw_only=True):
     files: Sequence[str] = ()
     """Any other paths."""
     modules: Sequence[str] = ()
-    """Python modules that must import once the wheels are installed."""
+    """Python modules that must import once the wheels are installed. `module:name` must also be true."""
     kernels: Sequence[str] | None = None
     """Globs of the files that hold the archs between them, where not each library holds all. Empty: none do."""
+    compatible: bool = False
+    """Code that runs on each arch will do, as it does for a vendor's binaries."""
     env: Mapping[str, str] = {}
     """Variables for `buildkit env`. `{prefix}` stands for the prefix."""
     needs: Sequence[str] = ()
@@ -98,7 +100,7 @@ class Recipe:
     """The measured peak of one compiler."""
     replaces: bool = False
     """It takes the place of another plugin's recipe of the same name."""
-    role: Literal["", "cuda-compiler", "cuda-part", "host-compiler", "wheel-tools", "meson"] = ""
+    role: Literal["", "cuda-compiler", "cuda-part", "cuda-toolkit", "host-compiler", "wheel-tools", "meson"] = ""
     """How the core finds what it provisions. A toolkit on the machine that has all of `provides` stands for a part."""
     pins_file: str = "pins.toml"
 

@@ -21,6 +21,8 @@ class Toolkit(msgspec.Struct, frozen=True):
     """nvcc's own version, or the ROCm release."""
     identity: str = ""
     """What tells its compiler from any other, for keys."""
+    archs: tuple[str, ...] = ()
+    """The base names that its compiler lists. Empty if it lists none."""
 
     @property
     def compiler(self) -> Path:

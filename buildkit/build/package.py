@@ -1,0 +1,202 @@
+"""Build one step of a plan: lay out its tree, run its recipe, prove the result and store it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from ..audit.proof import Proof, prove
+from ..fetch.fetcher import Fetched
+from ..fetch.patch import apply_patch
+from ..host.machine import Machine
+from ..model.errors import BuildError, BuildkitError, ProofError
+from ..model.plan import TOOLKIT_ROLES, Step, Target, closure
+from ..model.records import Package
+from ..model.report import Reporter
+from ..model.target import Compiler, Toolkit
+from ..settings.load import Settings
+from ..store.store import Artifact, Store
+from . import tree as trees
+from .environment import build_environment, library_folders
+from .runner import Workshop
+from .steps import Build
+
+Linker = Callable[[Step, Path], None]
+"""Shows a finished step's files in a folder."""
+
+
+class Builder:
+    def __init__(
+        self,
+        *,
+        settings: Settings,
+        machine: Machine,
+        target: Target | None,
+        store: Store,
+        workshop: Workshop,
+        link: Linker,
+        reporter: Reporter,
+    ) -> None:
+        self._settings = settings
+        self._machine = machine
+        self._target = target
+        self._store = store
+        self._workshop = workshop
+        self._link = link
+        self._reporter = reporter
+        self._root = trees.build_root(settings.build_dir)
+
+    def build(self, step: Step, fetched: Fetched) -> Artifact:
+        verb = "unpacking" if step.spec.prebuilt else "building"
+        with self._reporter.task(f"{verb} {step}") as task, trees.claim_tree(self._root, step.name) as tree:
+            self._unpack(step, fetched, tree)
+            needs = closure([*step.requires, *step.build_requires])
+            self._merge((need for need in needs if need.role not in TOOLKIT_ROLES), tree / "deps")
+            toolkit = self._toolkit(step, [need for need in needs if need.role in TOOLKIT_ROLES], tree)
+            compiler = self._compiler(step, tree)
+            outside = {name: root for need in (*needs, step) for name, root in need.outside.items()} | dict(
+                step.build_outside
+            )
+            env = build_environment(
+                spec=step.spec,
+                tree=tree,
+                externals=[root for name, root in outside.items() if name not in ("cuda", "rocm")],
+                toolkit=toolkit,
+                compiler=compiler,
+                environ=self._settings.environ,
+                passed=step.env,
+            )
+            assert step.recipe
+            prefix = None if step.recipe.relocatable else self._settings.prefix
+            with self._workshop.runner(
+                label=str(step),
+                tree=tree,
+                log=self._settings.cache_dir / "logs" / f"{step.name}-{step.key[:12]}.log",
+                memory_per_job_mb=step.recipe.memory_per_job_mb,
+                task=task,
+                compiles=compiler is not None,
+            ) as runner:
+                if compiler:
+                    runner.trial(toolkit=toolkit, compiler=compiler, archs=step.spec.archs, env=env)
+                build = Build(
+                    spec=step.spec,
+                    tree=tree,
+                    source_name=fetched.source.name,
+                    prefix=prefix,
+                    toolkit=toolkit,
+                    compiler=compiler,
+                    env=env,
+                    runner=runner,
+                )
+                _run_recipe(step, build)
+            if prefix:
+                trees.collect_destdir(tree, prefix)
+            task.update(detail="proving")
+            proof = self._prove(step, tree, toolkit, compiler, env, prefix)
+            task.update(detail="storing")
+            package = self._describe(step, build, proof)
+            return self._store.add(package, build.stage, relocate=[build.stage, build.deps, tree / "cuda"])
+
+    def _unpack(self, step: Step, fetched: Fetched, tree: Path) -> None:
+        identity = f"{step.key} {fetched.source.name}"
+        if trees.reset(tree, resume=None if step.spec.prebuilt else identity):
+            self._reporter.note(f"{step}: resuming in {tree}")
+            return
+        fetched.unpack(tree / "src")
+        for patch in step.patches:
+            apply_patch(patch, tree / "src")
+        trees.mark_unpacked(tree, identity)
+
+    def _merge(self, steps: Iterable[Step], view: Path) -> None:
+        view.mkdir(exist_ok=True)
+        for step in steps:
+            self._link(step, view)
+
+    def _toolkit(self, step: Step, parts: list[Step], tree: Path) -> Toolkit | None:
+        if not (self._target and step.spec.gpu) or step.spec.prebuilt:
+            return None
+        found = self._target.toolkit
+        if not parts:
+            return found
+        view = tree / "cuda"
+        self._merge(parts, view)
+        trees.complete_toolkit(view, found.root if found else None, found.lib if found else None)
+        nvcc = next((part.spec.version for part in parts if part.role == "cuda-compiler"), None)
+        return Toolkit("cuda", view, nvcc or (found.version if found else self._target.version))
+
+    def _compiler(self, step: Step, tree: Path) -> Compiler | None:
+        if not isinstance(step.compiler, Step):
+            return step.compiler
+        view = tree / "compiler"
+        self._merge(closure([step.compiler]), view)
+        return Compiler("gcc", step.compiler.spec.version, view / "bin/gcc", view / "bin/g++")
+
+    def _prove(
+        self,
+        step: Step,
+        tree: Path,
+        toolkit: Toolkit | None,
+        compiler: Compiler | None,
+        env: dict[str, str],
+        prefix: Path | None,
+    ) -> Proof:
+        assert step.recipe
+        at_run_time = closure(step.requires)
+        self._merge(at_run_time, tree / "run")
+        found = self._target.toolkit if self._target and step.spec.gpu else None
+        roots = {name: root for need in (*at_run_time, step) for name, root in need.outside.items()}
+        outside = library_folders(root for name, root in roots.items() if name not in ("cuda", "rocm"))
+        if found and found.gpu in roots:
+            outside.append(found.lib)
+        try:
+            return prove(
+                recipe=step.recipe,
+                spec=step.spec,
+                stage=tree / "stage",
+                tree=tree,
+                deps=tree / "run",
+                toolkit=toolkit or found,
+                outside=outside,
+                forbidden=[self._settings.cache_dir, self._root],
+                compiler=compiler or (None if step.role else next(self._machine.compilers(), None)),
+                env=env,
+                prefix=prefix,
+            )
+        except ProofError as error:
+            error.details.append(f"tree: {tree}")
+            raise
+
+    def _describe(self, step: Step, build: Build, proof: Proof) -> Package:
+        assert step.recipe
+        spec = step.spec
+        return Package(
+            name=step.name,
+            version=str(spec.version),
+            key=step.key,
+            inputs=step.inputs,
+            archs=step.archs,
+            found_archs=proof.found_archs.names,
+            unproven=proof.unproven,
+            gpu=spec.gpu or "",
+            toolkit=str(spec.cuda or spec.rocm or ""),
+            options=dict(spec.options),
+            requires=list(step.requirements),
+            source=build.source_name,
+            env=dict(step.recipe.provides_for(spec).env),
+            wheels=sorted(os.path.relpath(wheel, build.stage) for wheel in build.stage.glob("wheels/*.whl")),
+        )
+
+
+def _run_recipe(step: Step, build: Build) -> None:
+    assert step.recipe
+    try:
+        step.recipe.build(build)
+    except BuildkitError:
+        raise
+    except Exception as error:
+        raise BuildError(
+            f"the recipe {step.name} failed: {type(error).__name__}: {error}",
+            details=[f"tree: {build.stage.parent}"],
+            hints=["add -v to see where"],
+        ) from error

@@ -1,0 +1,99 @@
+"""The flags that commands share, and the session that they make."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from ..model.errors import Refused
+from ..model.plan import Request
+from ..settings.load import load_settings
+from .output import Console
+
+if TYPE_CHECKING:
+    from ..engine.session import Session
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def flags(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+def complete_recipes(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    from ..engine.session import Session
+    from ..model.report import Reporter
+
+    try:
+        return [name for name in Session(load_settings({}), Reporter()).registry.recipe_names if name.startswith(typed)]
+    except Refused:
+        return []
+
+
+_FOLDER = click.Path(file_okay=False, readable=False)
+specs_argument = click.argument("specs", metavar="[SPEC]...", nargs=-1, shell_complete=complete_recipes)
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+prefix_flag = click.option("--prefix", metavar="DIR", type=_FOLDER, help="The folder that packages are installed into.")
+python_flag = click.option("--python", metavar="EXE", help="The Python that wheels are for.")
+base_flags = flags(
+    click.option("--config", metavar="FILE", type=click.Path(path_type=Path), help="Read this, not ./buildkit.toml."),
+    click.option("--cache-dir", metavar="DIR", type=_FOLDER, help="Where downloads and builds are kept."),
+    click.option("-v", "--verbose", is_flag=True, help="Show the builds' own output, and tracebacks."),
+)
+target_flags = flags(
+    click.option("--cuda", metavar="V", help="The CUDA release, as in 12.8. Provisioned if the machine lacks it."),
+    click.option("--rocm", metavar="V", help="The ROCm release, as in 7.0."),
+    click.option("--arch", metavar="LIST", multiple=True, help='The GPU archs, as in "8.0;9.0", H100 or gfx942.'),
+    python_flag,
+    click.option(
+        "-o", "--option", "options", metavar="RECIPE.OPTION=VALUE", multiple=True, help="Set a recipe's option."
+    ),
+    click.option("--stack", metavar="NAME", help="Take versions from a stack, and with no SPEC all of it."),
+    click.option(
+        "--ignore-limit", "ignore_limits", metavar="NAME", multiple=True, help="Lift a limit that is out of date."
+    ),
+)
+locked_flag = click.option("--locked", is_flag=True, help="Fail if anything differs from buildkit.lock.")
+work_flags = flags(
+    click.option("-j", "--jobs", metavar="N", help="The most compilers at once."),
+    click.option("--memory", metavar="SIZE", help="The most memory for builds, as in 16G."),
+    click.option("--offline", is_flag=True, default=None, help="Use no network."),
+    click.option("--sources", metavar="DIR", type=_FOLDER, help="Take downloads from a folder of `buildkit fetch`."),
+    locked_flag,
+    click.option("--push", is_flag=True, help="Publish the artifacts to the first writable remote."),
+    click.option("--no-build", is_flag=True, help="Fail rather than compile."),
+    click.option("--dry-run", is_flag=True, help="Show the plan and stop."),
+)
+
+
+def open_session(given: dict[str, Any]) -> Session:
+    """Make a session of what is left of a command's flags: --config, -v and settings."""
+    from ..engine.session import Session
+
+    console = Console(verbose=given.pop("verbose", False))
+    click.get_current_context().call_on_close(console.close)
+    config = given.pop("config", None)
+    return Session(load_settings({name: value or None for name, value in given.items()}, config=config), console)
+
+
+def take_request(given: dict[str, Any]) -> Request:
+    """Take the flags that make up a request out of a command's flags."""
+    options = {}
+    for text in given.pop("options", ()):
+        key, sign, value = text.partition("=")
+        if not sign:
+            raise Refused(f"-o {text}: the value is missing", hints=[f"write it like -o {key}=true"])
+        options[key.strip()] = value
+    limits = [
+        name.strip().lower() for text in given.pop("ignore_limits", ()) for name in text.split(",") if name.strip()
+    ]
+    switches = {name: given.pop(name, False) for name in ("locked", "force", "push", "no_build")}
+    return Request(specs=given.pop("specs", ()), options=options, ignore_limits=limits, **switches)

@@ -1,0 +1,69 @@
+"""`buildkit wheel`, `lock` and `fetch`."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..engine import export
+from . import common
+from .output import table
+from .plans import announce, print_plan
+
+_out_flag = click.option(
+    "--out",
+    metavar="DIR",
+    required=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder to write to.",
+)
+
+
+@click.command("wheel")
+@common.specs_argument
+@_out_flag
+@common.target_flags
+@common.work_flags
+@common.base_flags
+def wheel(out: Path, dry_run: bool, **given: Any) -> None:
+    """Build wheels into a folder, and install nothing."""
+    request = common.take_request(given)
+    session = common.open_session(given)
+    schedule = export.schedule_wheels(session, request)
+    if dry_run:
+        print_plan(session, schedule, {}, {}, err=False)
+        return
+    announce(session, schedule.plan)
+    for path in export.export_wheels(session, request, schedule.plan, out):
+        click.echo(path)
+
+
+@click.command("lock")
+@common.specs_argument
+@common.target_flags
+@click.option("--update", is_flag=True, help="Choose versions and look up tags and digests afresh.")
+@common.base_flags
+def lock(update: bool, **given: Any) -> None:
+    """Pin every version, source and digest in buildkit.lock."""
+    request = common.take_request(given)
+    path, written = export.lock_project(common.open_session(given), request, update=update)
+    click.echo(f"Locked in {path}:")
+    click.echo(table(((package.name, package.version) for package in written.packages), indent="  "))
+
+
+@click.command("fetch")
+@common.specs_argument
+@_out_flag
+@common.target_flags
+@common.locked_flag
+@common.base_flags
+def fetch(out: Path, **given: Any) -> None:
+    """Gather every download into a folder, for a machine with no network."""
+    request = common.take_request(given)
+    plan = export.export_sources(common.open_session(given), request, out.absolute())
+    click.echo(f"Fetched into {out}:")
+    click.echo(table(((step.name, str(step.spec.version)) for step in plan.steps), indent="  "))
+    click.echo(f"\nTo install from it, add: --offline --sources {shlex.quote(str(out))}")

@@ -1,0 +1,76 @@
+"""`buildkit install`."""
+
+from __future__ import annotations
+
+import shlex
+import time
+from typing import Any
+
+import click
+import msgspec
+
+from ..engine.install import Installed, install, preview
+from ..engine.outcome import outcome_of
+from ..engine.session import Session
+from . import common
+from .output import duration, print_json, table
+from .plans import announce, print_plan
+
+_DONE = {"keep": "already installed", "cache": "from the cache", "remote": "from a remote", "build": "built"}
+
+
+@click.command("install")
+@common.specs_argument
+@common.target_flags
+@common.prefix_flag
+@common.work_flags
+@click.option("--force", is_flag=True, help="Overwrite files that are not ours. They come back on uninstall.")
+@common.json_flag
+@common.base_flags
+def command(dry_run: bool, as_json: bool, **given: Any) -> None:
+    """Build, prove and install packages.
+
+    A SPEC is nccl, nccl==2.29.7 or 'nccl>=2.27'. With none, those of buildkit.toml or of the stack are installed.
+    """
+    started = time.monotonic()
+    request = common.take_request(given)
+    session = common.open_session(given)
+    found = preview(session, request)
+    schedule = found.schedule
+    if dry_run:
+        print_plan(
+            session, schedule, {name: r.package for name, r in found.receipts.items()}, found.damage, err=as_json
+        )
+    else:
+        if found.changes:
+            announce(session, schedule.plan)
+        done = install(session, request, found)
+        schedule = done.schedule
+        click.echo(_summary(session, done, time.monotonic() - started), err=as_json)
+    if as_json:
+        print_json(**msgspec.structs.asdict(outcome_of(session.prefix.root, schedule)))
+
+
+def _summary(session: Session, done: Installed, seconds: float) -> str:
+    steps, actions = done.schedule.plan.installed, done.schedule.actions
+    root = session.prefix.root
+    rows, remarks = [], []
+    for step in steps:
+        package = done.receipts[step.name].package
+        how = "unpacked" if actions[step] == "build" and step.spec.prebuilt else _DONE[actions[step]]
+        proven = f"proven for {';'.join(step.archs)}" if package.found_archs and step.archs else ""
+        rows.append((step.name, package.version, how, proven))
+        remarks += (f"Unproven for {step.name}: {text}." for text in package.unproven)
+        if step.name in done.handed_over and step.spec.python:
+            remarks.append(f"{step.name} is installed for {step.spec.python.executable}.")
+    if done.removed:
+        remarks.append(f"Removed, as nothing requires them now: {', '.join(done.removed)}.")
+    if all(actions[step] == "keep" for step in steps) and not done.handed_over:
+        return "\n".join(filter(None, [f"Nothing to do in {root}:", table(rows, indent="  "), *remarks]))
+    lines = [f"Installed into {root} in {duration(seconds)}:", table(rows, indent="  "), *remarks]
+    lines += filter(None, [done.cache_summary])
+    if any(not done.receipts[step.name].package.wheels for step in steps):
+        named = "prefix" in session.settings.given_by
+        where = f" --prefix {shlex.quote(str(root))}" if named else ""
+        lines += ["", "To use it:", f'  eval "$(buildkit env{where})"', f"  buildkit run{where} -- COMMAND"]
+    return "\n".join(lines)

@@ -1,0 +1,151 @@
+"""Results go to stdout. Progress and errors go to stderr: bars on a terminal, a plain line now and then in a log."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+import textwrap
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import click
+import msgspec
+
+from ..fetch.secrets import redact
+from ..model.errors import BuildkitError
+from ..model.report import Reporter, Task
+
+if TYPE_CHECKING:
+    from .bars import Bars
+
+_QUIET_SECONDS = 60
+
+
+def paint(text: str, colour: str) -> str:
+    return text if os.environ.get("NO_COLOR") else click.style(text, fg=colour, bold=True)
+
+
+def print_error(error: BuildkitError) -> None:
+    lines = [f"{paint('error:', 'red')} {error.message}"]
+    if error.details:
+        lines += ["", *(f"  {line}".rstrip() for line in error.details)]
+    if error.hints:
+        lines += ["", f"{paint('hint:', 'cyan')} {error.hints[0]}", *(f"      {hint}" for hint in error.hints[1:])]
+    click.echo(redact("\n".join(lines)), err=True)
+
+
+def print_json(**fields: Any) -> None:
+    click.echo(msgspec.json.format(msgspec.json.encode({"schema": 1, **fields}, enc_hook=str)).decode())
+
+
+def table(rows: Iterable[Sequence[str]], *, indent: str = "") -> str:
+    """Align columns. On a terminal the last one wraps within its column, where there is room for that."""
+    rows = list(rows)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)][:-1]
+    margin = len(indent) + sum(widths) + 2 * len(widths)
+    room = shutil.get_terminal_size().columns - margin if sys.stdout.isatty() else 0
+    lines = []
+    for *cells, last in rows:
+        wrapped = textwrap.wrap(last, room, break_long_words=False, break_on_hyphens=False) if room >= 20 else [last]
+        start = indent + "".join(cell.ljust(width + 2) for cell, width in zip(cells, widths, strict=True))
+        lines.append((start + f"\n{' ' * margin}".join(wrapped)).rstrip())
+    return "\n".join(lines)
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes else f"{seconds:.1f} s"
+
+
+def amount(done: int, total: int | None, *, in_bytes: bool) -> str:
+    if in_bytes:
+        return f"{done / 1e6:.0f}/{total / 1e6:.0f} MB" if total else f"{done / 1e6:.0f} MB"
+    return f"{done}/{total}" if total else str(done or "")
+
+
+class State(Task):
+    """What a task has last said."""
+
+    def __init__(self, label: str, in_bytes: bool) -> None:
+        self.label = redact(label)
+        self.in_bytes = in_bytes
+        self.started = time.monotonic()
+        self.done = 0
+        self.total: int | None = None
+        self.detail = ""
+
+    def update(self, *, done: int | None = None, total: int | None = None, detail: str | None = None) -> None:
+        self.done = self.done if done is None else done
+        self.total = self.total if total is None else total
+        self.detail = self.detail if detail is None else detail
+
+    @property
+    def status(self) -> str:
+        return " ".join(filter(None, [amount(self.done, self.total, in_bytes=self.in_bytes), redact(self.detail)]))
+
+
+class Console(Reporter):
+    def __init__(self, *, verbose: bool = False) -> None:
+        self._verbose = verbose
+        self._fancy = sys.stderr.isatty() and os.environ.get("TERM") != "dumb" and not verbose
+        self._lock = threading.RLock()
+        self._bars: Bars | None = None
+
+    def note(self, text: str) -> None:
+        with self._lock:
+            if self._bars and self._bars.shown:
+                self._bars.print(redact(text))
+            else:
+                click.echo(redact(text), err=True)
+
+    def warn(self, text: str) -> None:
+        self.note(f"{paint('warning:', 'yellow')} {text}")
+
+    def debug(self, text: str) -> None:
+        if self._verbose:
+            self.note(text)
+
+    @contextmanager
+    def task(self, label: str, *, in_bytes: bool = False) -> Iterator[Task]:
+        state = State(label, in_bytes)
+        with self._as_bar(state) if self._fancy else self._as_lines(state):
+            yield state
+
+    def close(self) -> None:
+        """Give the terminal back, whatever tasks were cut short."""
+        with self._lock:
+            self._fancy = False
+            if self._bars:
+                self._bars.close()
+
+    @contextmanager
+    def _as_bar(self, state: State) -> Iterator[None]:
+        from .bars import Bars
+
+        with self._lock:
+            bars = self._bars = self._bars or Bars()
+            bars.add(state)
+        try:
+            yield
+        finally:
+            with self._lock:
+                bars.remove(state)
+
+    @contextmanager
+    def _as_lines(self, state: State) -> Iterator[None]:
+        ended = threading.Event()
+
+        def heartbeat() -> None:
+            while not ended.wait(_QUIET_SECONDS):
+                self.note(f"{state.label}: {duration(time.monotonic() - state.started)}, {state.status}".rstrip(", "))
+
+        self.note(state.label)
+        threading.Thread(target=heartbeat, daemon=True).start()
+        try:
+            yield
+        finally:
+            ended.set()

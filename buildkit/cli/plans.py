@@ -1,0 +1,86 @@
+"""Show a plan: briefly before the work, in full for `--dry-run`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import click
+
+from ..engine.schedule import Schedule, why_built
+from ..engine.session import Session
+from ..fetch.secrets import redact
+from ..model.plan import Plan, Step
+from ..model.records import Package
+from ..settings.load import Settings
+from .output import table
+
+
+def announce(session: Session, plan: Plan) -> None:
+    if target := plan.target:
+        session.reporter.note(f"{target} (from {target.version_from}), for {target.archs} (from {target.archs_from})")
+    for warning in plan.warnings:
+        session.reporter.warn(warning)
+
+
+def setting_rows(settings: Settings, *, skip: Sequence[str] = ()) -> Iterator[tuple[str, str]]:
+    """Yield the folders and every other setting that is not at its default, each with where it came from."""
+    for name in dict.fromkeys(["prefix", "cache-dir", *settings.given_by]):
+        if name not in skip:
+            value = getattr(settings, name.replace("-", "_"))
+            if isinstance(value, dict):
+                value = [f"{key}={item}" for key, item in value.items()]
+            text = "(hidden)" if name == "farm-token" else ", ".join(value) if isinstance(value, list) else str(value)
+            source = f"from {settings.given_by[name]}" if name in settings.given_by else "default"
+            yield name, f"{redact(text)} ({source})"
+
+
+def print_plan(
+    session: Session,
+    schedule: Schedule,
+    installed: Mapping[str, Package],
+    damage: Mapping[str, Sequence[str]],
+    *,
+    err: bool,
+) -> None:
+    plan = schedule.plan
+    rows = []
+    if target := plan.target:
+        toolkit = f"at {target.toolkit.root}" if target.toolkit else "not on this machine"
+        rows.append((target.gpu, f"{target.version} (from {target.version_from}), {toolkit}"))
+        rows.append(("arch", f"{target.archs} (from {target.archs_from})"))
+    rows += setting_rows(session.settings, skip=("cuda", "rocm", "arch"))
+    lines = ["Settings:", table(rows, indent="  ")]
+    tools = [step for step in schedule.actions if step not in plan.installed]
+    for title, steps in (("Packages:", plan.installed), ("Only for building, kept in the cache:", tools)):
+        lines += ["", title] if steps else []
+        for step in (step for step in steps if step in schedule.actions):
+            action = schedule.actions[step]
+            lines.append(f"  {action:<6}  {step}{'  ' + ';'.join(step.archs) if step.archs else ''}")
+            notes = [*damage.get(step.name, ())[:3], *_particulars(session, schedule, step, installed)]
+            lines += (f"{'':12}{redact(note)}" for note in notes)
+    click.echo("\n".join(lines), err=err)
+    for warning in plan.warnings:
+        session.reporter.warn(warning)
+
+
+def _particulars(session: Session, schedule: Schedule, step: Step, installed: Mapping[str, Package]) -> Iterator[str]:
+    action = schedule.actions[step]
+    if action == "remote":
+        yield f"from {schedule.remotes[step]}"
+    if action == "build" or (step.name in installed and installed[step.name].key != step.key):
+        yield from why_built(session, step, installed)
+    if action != "build":
+        return
+    first, *others = step.sources
+    files = [f"{first.git} at {first.commit[:12]}"] if first.git else [first.path] if first.path else []
+    files += (archive.filename for archive in first.archives)
+    yield from [f"{len(files)} prebuilt files"] if step.role and len(files) > 1 else files
+    if others:
+        yield f"or else the source {', '.join(source.name for source in others)}"
+    if step.patches:
+        yield f"patches: {', '.join(patch.name for patch in step.patches)}"
+    if step.compiler:
+        yield f"compiler: {step.compiler}"
+    yield from (
+        f"{name}: {root}" for name, root in {**step.outside, **step.build_outside}.items() if name != step.spec.gpu
+    )

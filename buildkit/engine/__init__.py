@@ -1,0 +1,1 @@
+"""Carry plans out: decide where each step comes from, get it, and change the prefix."""

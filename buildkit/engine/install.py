@@ -1,0 +1,226 @@
+"""Install a request: plan it, get its artifacts, change the prefix in one transaction, and hand over wheels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import msgspec
+
+from ..model.errors import BuildkitError, Refused, refuse_all
+from ..model.plan import Request, Step
+from ..model.records import Usage
+from ..prefix.prefix import Receipt
+from ..store.store import Artifact, DamagedArtifact
+from .remove import orphans
+from .schedule import Schedule, make_schedule, unfit
+from .session import Session
+
+
+class Preview(msgspec.Struct, frozen=True):
+    """What an install would do to the prefix as it is now."""
+
+    schedule: Schedule
+    receipts: dict[str, Receipt]
+    damage: dict[str, list[str]]
+
+    @property
+    def sound(self) -> dict[str, Receipt]:
+        return {name: receipt for name, receipt in self.receipts.items() if name not in self.damage}
+
+    @property
+    def changes(self) -> list[Step]:
+        return [step for step in self.schedule.plan.installed if self.schedule.actions[step] != "keep"]
+
+
+class Installed(msgspec.Struct, frozen=True):
+    schedule: Schedule
+    """With the actions that were really taken."""
+    receipts: dict[str, Receipt]
+    removed: list[str] = []
+    handed_over: list[str] = []
+    """The packages whose wheels went into the Python environment."""
+    cache_summary: str | None = None
+
+
+def preview(session: Session, request: Request) -> Preview:
+    """Plan and schedule a request, and refuse all that cannot work. This changes nothing."""
+    receipts = session.prefix.receipts()
+    installed = {name: receipt.package for name, receipt in receipts.items()}
+    plan = session.plan(request, installed=installed)
+    present = (receipts[step.name] for step in plan.steps if step.name in receipts)
+    damage = {r.package.name: found for r in present if (found := session.prefix.damage(r, deep=request.force))}
+    if any(step.recipe is None and step.name in damage for step in plan.steps):
+        plan = session.plan(request, installed=installed, damaged=frozenset(damage))
+    sound = {name: package for name, package in installed.items() if name not in damage}
+    schedule = make_schedule(session, plan, request, wanted=plan.installed, sound=sound)
+    found = Preview(schedule, receipts, damage)
+    if found.changes:
+        session.prefix.check_writable()
+    if request.push:
+        session.remotes.check_push()
+    refuse_all(
+        f"cannot install into {session.prefix.root}",
+        [*_in_the_way(session, found, request), *_unfit_pythons(session, plan.installed)],
+    )
+    return found
+
+
+def install(session: Session, request: Request, first: Preview) -> Installed:
+    """Carry out a preview. If another run changes the prefix meanwhile, or an artifact proves damaged, plan again."""
+    current = first
+    taken: dict[str, str] = {}
+    discarded: set[str] = set()
+    summary = None
+    with session.store.in_use():
+        while True:
+            try:
+                artifacts = {}
+                if wanted := (current.schedule.plan.installed if request.push else current.changes):
+                    from .supply import Supply
+
+                    supply = Supply(session, current.schedule.plan, request, current.sound)
+                    try:
+                        artifacts = supply.gather(wanted)
+                    finally:
+                        taken |= {step.key: action for step, action in supply.actions.items()}
+                    summary = supply.summary or summary
+                removed = _commit(session, current, artifacts, force=request.force)
+                if removed is not None:
+                    break
+            except DamagedArtifact as damaged:
+                discard(session, damaged, discarded)
+            current = preview(session, request)
+        if request.push:
+            _push(session, current.schedule.plan.installed, artifacts)
+    actions = {
+        step: taken.get(step.key, "keep" if action == "keep" else "cache")
+        for step, action in current.schedule.actions.items()
+    }
+    receipts = session.prefix.receipts() if current.changes or removed else current.receipts
+    handed_over = _hand_over(session, current.schedule.plan.installed, receipts)
+    return Installed(
+        msgspec.structs.replace(current.schedule, actions=actions), receipts, removed, handed_over, summary
+    )
+
+
+def discard(session: Session, damaged: DamagedArtifact, already: set[str]) -> None:
+    """Drop a damaged artifact so that it is made anew. One that is damaged twice in a run points at the disk."""
+    key = damaged.artifact.manifest.package.key
+    if key in already:
+        raise damaged
+    already.add(key)
+    session.reporter.warn(f"{damaged.message}; getting it again")
+    session.store.discard(damaged.artifact)
+
+
+def _commit(session: Session, found: Preview, artifacts: Mapping[Step, Artifact], *, force: bool) -> list[str] | None:
+    """Return the packages that left with the change, or None if the prefix is no longer what was planned for."""
+    prefix, plan = session.prefix, found.schedule.plan
+    usages = {step: _usage(step, step.name in plan.named, found.receipts.get(step.name)) for step in plan.installed}
+    changes = found.changes
+    kept = {step.name: usage for step, usage in usages.items() if step not in changes}
+    update = {name: usage for name, usage in kept.items() if usage != found.receipts[name].usage}
+    if not changes and not update:
+        prefix.mend()
+        return []
+    refuse_all(
+        "cannot install", [problem for step in changes for problem in unfit(step, artifacts[step].manifest.package)]
+    )
+    with prefix.locked():
+        if _state(prefix.receipts()) != _state(found.receipts):
+            return None
+        after = {name: (receipt.usage, receipt.package.requires) for name, receipt in found.receipts.items()}
+        after |= {step.name: (usage, list(step.requirements)) for step, usage in usages.items()}
+        # With a receipt lost, nobody knows what that package requires.
+        removed = [] if prefix.lost() else orphans(after)
+        for step in changes:
+            if step.name in found.damage:
+                session.reporter.note(f"mending {step.name}: {', '.join(found.damage[step.name][:3])}")
+        install = [(_as_asked(artifacts[step], step), usages[step]) for step in changes]
+        prefix.commit(install=install, update=update, remove=removed, force=force)
+    return removed
+
+
+def _state(receipts: Mapping[str, Receipt]) -> dict[str, tuple[str, Usage]]:
+    return {name: (receipt.package.key, receipt.usage) for name, receipt in receipts.items()}
+
+
+def _usage(step: Step, named: bool, before: Receipt | None) -> Usage:
+    old = before.usage if before else Usage(requested=False)
+    if step.recipe is None:
+        return old
+    python = step.spec.python if step.recipe.wheel else None
+    return Usage(
+        requested=named or old.requested,
+        outside={name: str(root) for name, root in step.outside.items()},
+        pythons=list(dict.fromkeys([*old.pythons, *([python.executable] if python else [])])),
+    )
+
+
+def _as_asked(artifact: Artifact, step: Step) -> Artifact:
+    """A vendor's artifact serves every arch list, and its receipt names this request's."""
+    replace = msgspec.structs.replace
+    package = replace(artifact.manifest.package, archs=step.archs)
+    return Artifact(replace(artifact.manifest, package=package), artifact.root, artifact.identity)
+
+
+def _in_the_way(session: Session, found: Preview, request: Request) -> Iterator[Refused]:
+    """Find other people's files before the build, as far as the recipe says what it will install."""
+    for step in () if request.force else found.changes:
+        assert step.recipe
+        provides = step.recipe.provides_for(step.spec)
+        paths = [
+            *(f"lib/lib{name}.so" for name in provides.libraries),
+            *(f"include/{name}" for name in provides.headers),
+            *(f"bin/{name}" for name in provides.programs),
+            *provides.files,
+        ]
+        if foreign := session.prefix.foreign(paths, package=step.name):
+            yield Refused(
+                f"{step} would overwrite files that are not its own: {', '.join(foreign)}",
+                hints=["use another --prefix, or add --force: the files are set aside, and come back on uninstall"],
+            )
+
+
+def _wheel_steps(steps: Sequence[Step]) -> list[Step]:
+    return [step for step in steps if step.recipe and step.recipe.wheel]
+
+
+def _unfit_pythons(session: Session, steps: Sequence[Step]) -> Iterator[BuildkitError]:
+    for step in _wheel_steps(steps)[:1]:
+        from ..wheels import check_environment
+
+        assert step.spec.python
+        try:
+            check_environment(step.spec.python, session.settings.environ)
+        except Refused as refusal:
+            yield refusal
+
+
+def _hand_over(session: Session, steps: Sequence[Step], receipts: Mapping[str, Receipt]) -> list[str]:
+    handed = []
+    for step in _wheel_steps(steps):
+        from ..prefix.env import variables
+        from ..wheels import install_wheels
+
+        assert step.recipe and step.spec.python
+        root, environ = session.prefix.root, session.settings.environ
+        if install_wheels(
+            step.spec.python,
+            [root / wheel for wheel in receipts[step.name].package.wheels],
+            modules=step.recipe.provides_for(step.spec).modules,
+            env={**environ, **variables(root, receipts, environ)},
+            reporter=session.reporter,
+        ):
+            handed.append(step.name)
+    return handed
+
+
+def _push(session: Session, steps: Sequence[Step], artifacts: Mapping[Step, Artifact]) -> None:
+    for step in steps:
+        if step in artifacts:
+            session.remotes.push(artifacts[step])
+        else:
+            session.reporter.warn(
+                f"cannot push {step}: the cache no longer has it; install it into a new prefix with --push"
+            )

@@ -1,0 +1,38 @@
+"""What an install did or would do, as `--json` prints it and the Python API returns it."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import msgspec
+
+from .schedule import Schedule
+
+
+class PackageOutcome(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    version: str
+    key: str
+    archs: list[str]
+    action: str
+    """`keep`, `cache`, `remote` or `build`."""
+
+
+class Outcome(msgspec.Struct, frozen=True, kw_only=True):
+    prefix: Path
+    packages: list[PackageOutcome]
+    """Those of the request that are in the prefix, each after its dependencies."""
+
+
+def outcome_of(prefix: Path, schedule: Schedule) -> Outcome:
+    packages = [
+        PackageOutcome(
+            name=step.name,
+            version=str(step.spec.version),
+            key=step.key,
+            archs=step.archs,
+            action=schedule.actions[step],
+        )
+        for step in schedule.plan.installed
+    ]
+    return Outcome(prefix=prefix, packages=packages)

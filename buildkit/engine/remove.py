@@ -1,0 +1,57 @@
+"""Take packages out of a prefix, with the dependencies that came only for them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from ..model.errors import Refused, refuse_all, suggest
+from ..model.records import Usage
+from ..model.version import Requirement
+
+if TYPE_CHECKING:
+    from .session import Session
+
+
+def orphans(packages: Mapping[str, tuple[Usage, Sequence[str]]]) -> list[str]:
+    """Given each package's usage and requirements, name those that no requested package reaches."""
+    waiting = [name for name, (usage, _) in packages.items() if usage.requested]
+    reached = set()
+    while waiting:
+        name = waiting.pop()
+        if name in packages and name not in reached:
+            reached.add(name)
+            waiting += (Requirement.parse(text).name for text in packages[name][1])
+    return [name for name in packages if name not in reached]
+
+
+def uninstall(session: Session, specs: Sequence[str], *, force: bool) -> list[str]:
+    """Return the names of all that left."""
+    prefix = session.prefix
+    names = list(dict.fromkeys(Requirement.parse(spec).name for spec in specs))
+    with prefix.locked():
+        receipts = prefix.receipts()
+        staying = {name: (r.usage, r.package.requires) for name, r in receipts.items() if name not in names}
+        unneeded = [] if prefix.lost() - set(names) else orphans(staying)
+        problems = [
+            Refused(
+                f"{name} is not installed in {prefix.root}",
+                hints=suggest(name, receipts) or ["is that the right --prefix?"],
+            )
+            for name in names
+            if name not in receipts and name not in prefix.lost()
+        ]
+        for user, (_, requires) in staying.items():
+            for name in {Requirement.parse(text).name for text in requires}.intersection(names, receipts):
+                if user not in unneeded and not force:
+                    hint = f"remove both: buildkit uninstall {user} {name}"
+                    problems.append(Refused(f"{user} requires {name}", hints=[hint, "or add --force"]))
+        refuse_all(f"cannot uninstall {', '.join(names)}", problems)
+        leaving = [*names, *unneeded]
+        for receipt in (receipts[name] for name in leaving if name in receipts):
+            for python in receipt.usage.pythons:
+                from ..wheels import uninstall_wheels
+
+                uninstall_wheels(python, [prefix.root / wheel for wheel in receipt.package.wheels], session.reporter)
+        prefix.commit(remove=leaving, force=force)
+    return leaving

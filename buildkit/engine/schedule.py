@@ -1,0 +1,122 @@
+"""Decide for each step whether the prefix, the store or a remote has it, and refuse what cannot be built here."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import msgspec
+
+from ..model.errors import Refused, refuse_all
+from ..model.plan import Plan, Request, Step
+from ..model.records import Package
+from ..resolve.keys import differences
+from ..resolve.solver import covers
+from .session import Session
+
+
+class Schedule(msgspec.Struct, frozen=True):
+    plan: Plan
+    actions: dict[Step, str]
+    """`keep`, `cache`, `remote` or `build`, for the steps that are needed, in the plan's order."""
+    remotes: dict[Step, str]
+    """Where each `remote` step comes from."""
+
+
+def make_schedule(
+    session: Session, plan: Plan, request: Request, *, wanted: Sequence[Step], sound: Mapping[str, Package]
+) -> Schedule:
+    """`sound` are the undamaged packages of the prefix. A step's tools are needed only if it has to be built."""
+    actions: dict[Step, str] = {}
+    remotes: dict[Step, str] = {}
+    needed = set(wanted)
+    for step in reversed(plan.steps):
+        if step not in needed:
+            continue
+        if step.name in sound and sound[step.name].key == step.key:
+            actions[step] = "keep"
+        elif session.store.has(step.name, step.key):
+            actions[step] = "cache"
+        elif session.settings.remotes and (where := session.remotes.locate(step.name, step.key)):
+            actions[step], remotes[step] = "remote", where
+        else:
+            actions[step] = "build"
+            waiting = step.needs
+            while waiting:
+                need = waiting.pop()
+                waiting += [] if need in needed else need.requires
+                needed.add(need)
+    schedule = Schedule(plan, dict(reversed(actions.items())), remotes)
+    problems = [
+        problem
+        for step, action in schedule.actions.items()
+        if action == "keep"
+        for problem in unfit(step, sound[step.name])
+    ]
+    builds = [step for step, action in schedule.actions.items() if action == "build"]
+    if builds:
+        problems += _obstacles(session, request, builds)
+    refuse_all(f"cannot install {', '.join(plan.requested)}", problems)
+    return schedule
+
+
+def unfit(step: Step, package: Package) -> Iterator[Refused]:
+    """A vendor's binary has one key for all arch lists, so what its proof found is checked against each request."""
+    if step.spec.prebuilt and not covers(package, step.archs):
+        yield Refused(
+            f"{step} cannot run on all of {step.spec.archs}: it has code for {';'.join(package.found_archs)}",
+            hints=["choose another release, or leave those GPUs out of --arch"],
+        )
+
+
+def forbids_build(step: Step, request: Request) -> bool:
+    """`--no-build` is about compiling. A vendor's files may still be downloaded and unpacked."""
+    return request.no_build and not step.spec.prebuilt
+
+
+def why_built(session: Session, step: Step, installed: Mapping[str, Package]) -> list[str]:
+    """Say which inputs differ from those of the installed package, or else of the nearest artifact that is known."""
+    if step.name in installed and installed[step.name].key != step.key:
+        return [
+            f"differs from the installed one in {line}"
+            for line in differences(installed[step.name].inputs, step.inputs)
+        ]
+    known = [("cached", package) for package in session.store.packages(step.name)]
+    if session.settings.remotes:
+        known += (("remote", package) for package in session.remotes.packages(step.name))
+    changes = [(where, differences(package.inputs, step.inputs)) for where, package in known]
+    where, lines = min(changes, key=lambda change: len(change[1]), default=("", []))
+    return [f"differs from the nearest {where} one in {line}" for line in lines]
+
+
+def _obstacles(session: Session, request: Request, builds: Sequence[Step]) -> Iterator[Refused]:
+    if forbidden := [step for step in builds if forbids_build(step, request)]:
+        for step in forbidden:
+            message = f"no cache or remote has {step}, and --no-build forbids building it"
+            yield Refused(
+                message, details=why_built(session, step, {}), hints=["build and push it first, or drop --no-build"]
+            )
+        return
+    settings = session.settings
+    hint = (
+        "gather the files on a connected machine with `buildkit fetch --out DIR`, then add --sources DIR"
+        if settings.offline
+        else "allow more in the setting origins, name a mirror, or choose another release"
+    )
+    with session.fetcher() as fetcher:
+        for step in builds:
+            if lacking := fetcher.missing(step.sources):
+                yield Refused(f"the source of {step} is out of reach", details=lacking, hints=[hint])
+    needs = {
+        need.program or need.header: (step, need)
+        for step in builds
+        for need in step.system
+        if not session.machine.has(need)
+    }
+    hints = [
+        f"Debian and Ubuntu: apt-get install {' '.join(dict.fromkeys(need.debian for _, need in needs.values()))}",
+        f"RHEL and Fedora: dnf install {' '.join(dict.fromkeys(need.rhel for _, need in needs.values()))}",
+    ]
+    for name, (step, need) in needs.items():
+        yield Refused(
+            f"{step} needs the {'program' if need.program else 'header'} {name}, which this machine lacks", hints=hints
+        )

@@ -1,0 +1,109 @@
+"""The parts that one command works with, each made on first use."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from ..host.machine import Machine
+from ..model.errors import Refused, suggest
+from ..model.plan import Plan, Request
+from ..model.records import Package
+from ..model.report import Reporter
+from ..prefix.prefix import Prefix
+from ..registry import Registry
+from ..resolve.context import Context
+from ..resolve.declared import DeclaredRecipe
+from ..resolve.planner import make_plan
+from ..resolve.releases import Pinner
+from ..settings.load import Settings
+from ..settings.lockfile import lock_path, read_lock
+from ..store.store import Store
+
+if TYPE_CHECKING:
+    from ..fetch.fetcher import Fetcher
+    from ..remote.client import Remotes
+
+
+class Session:
+    def __init__(self, settings: Settings, reporter: Reporter) -> None:
+        self.settings = settings
+        self.reporter = reporter
+        self.machine = Machine(settings)
+        self.store = Store(settings.cache_dir, reporter)
+        self.prefix = Prefix(settings.prefix, reporter)
+
+    @functools.cached_property
+    def registry(self) -> Registry:
+        registry = Registry(disabled=self.settings.disable_plugins, reporter=self.reporter)
+        for name, declared in self.settings.project.recipes.items():
+            registry.add_recipe(DeclaredRecipe(name, declared), by=declared.where)
+        return registry
+
+    @functools.cached_property
+    def remotes(self) -> Remotes:
+        from ..remote.client import Remotes
+
+        return Remotes(settings=self.settings, kinds=self.registry.remotes, reporter=self.reporter)
+
+    @functools.cached_property
+    def allowed_origins(self) -> list[str]:
+        known = ["upstream", *self.registry.origins]
+        for name in self.settings.origins:
+            if name not in known and name != "none":
+                where = self.settings.given_by["origins"]
+                raise Refused(f"{where}: there is no origin named {name!r}", hints=suggest(name, [*known, "none"]))
+        return [name for name in self.settings.origins or known if name != "none"]
+
+    def fetcher(self) -> Fetcher:
+        from ..fetch.fetcher import Fetcher
+
+        settings = self.settings
+        return Fetcher(
+            cache_dir=settings.cache_dir,
+            origins=self.registry.origins,
+            allowed=self.allowed_origins,
+            mirrors=settings.mirrors,
+            offline=settings.offline,
+            sources=settings.sources,
+            reporter=self.reporter,
+        )
+
+    def plan(
+        self,
+        request: Request,
+        *,
+        installed: Mapping[str, Package] | None = None,
+        damaged: frozenset[str] = frozenset(),
+        bare: bool = False,
+        pinner: Pinner | None = None,
+        fresh: bool = False,
+    ) -> Plan:
+        """Resolve a request, by default as for an empty prefix. With `fresh` the lock file is ignored."""
+        path = lock_path(self.settings.project.file)
+        lock = None if fresh else read_lock(path)
+        if request.locked and not lock:
+            raise Refused(f"--locked needs {path}, which does not exist", hints=["run `buildkit lock` first"])
+        context = Context(
+            request,
+            settings=self.settings,
+            registry=self.registry,
+            machine=self.machine,
+            installed=installed or {},
+            damaged=damaged,
+            lock=lock,
+            pinner=pinner,
+            bare=bare,
+        )
+        plan = make_plan(context)
+        if request.locked and lock:
+            from ..resolve.locking import drift
+
+            if drifted := list(drift(lock, plan, whole=not request.specs)):
+                raise Refused(
+                    f"the request has drifted from {path}",
+                    details=drifted,
+                    hints=["run `buildkit lock` to accept that"],
+                )
+        return plan

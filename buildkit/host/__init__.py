@@ -1,0 +1,1 @@
+"""What this machine has: toolkits, compilers, Python and torch, GPUs, CPU and memory limits."""

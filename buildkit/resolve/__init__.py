@@ -1,0 +1,1 @@
+"""Turn a request and the machine's facts into a plan, or into every reason why there is none. No network."""

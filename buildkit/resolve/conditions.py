@@ -1,0 +1,87 @@
+"""Judge the conditions and limits of a pins.toml against a request."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import msgspec
+
+from ..model.arch import Archs, arch_matches
+from ..model.errors import Refused
+from ..model.pins import Limit, Source, When
+from ..model.recipe import Spec
+from ..model.version import Version, parse_range
+
+_LABELS = {"cuda": "CUDA", "rocm": "ROCm", "torch": "torch", "python": "Python", "glibc": "glibc"}
+
+
+def versions_of(spec: Spec) -> dict[str, Version | None]:
+    return {
+        "cuda": spec.cuda,
+        "rocm": spec.rocm,
+        "torch": Version(spec.torch.version) if spec.torch else None,
+        "python": Version(spec.python.version) if spec.python else None,
+    }
+
+
+def holds(when: When, spec: Spec, *, any_cpu: bool = False) -> bool:
+    """Tell whether a condition holds. One on something that the request lacks, such as torch, does not."""
+    if not spec.version.matches(when.versions) or when.gpu not in ("", spec.gpu):
+        return False
+    if not any_cpu and when.cpu not in ("", spec.cpu):
+        return False
+    for field, version in versions_of(spec).items():
+        if (wanted := getattr(when, field)) and not (version and version.matches(wanted)):
+            return False
+    if when.arch and not any(arch_matches(arch, when.arch) for arch in spec.archs):
+        return False
+    return all(spec.options.get(name) == value for name, value in when.options.items())
+
+
+def fitting_sources(sources: list[Source], spec: Spec, *, any_cpu: bool = False) -> list[Source]:
+    """Return the alternatives that fit, each with only the archives that this request needs."""
+    chosen = []
+    for source in sources:
+        archives = [archive for archive in source.archives if holds(archive.when, spec, any_cpu=any_cpu)]
+        if holds(source.when, spec, any_cpu=any_cpu) and (archives or source.git or source.path):
+            chosen.append(msgspec.structs.replace(source, archives=archives))
+    return chosen
+
+
+def describe(when: When) -> str:
+    parts = [f"{label} {getattr(when, field)}" for field, label in _LABELS.items() if getattr(when, field, "")]
+    options = [f"{name}={str(value).lower()}" for name, value in when.options.items()]
+    return " ".join(filter(None, [when.versions, when.cpu, when.gpu, *parts, *when.arch, *options]))
+
+
+def usable_archs(limit: Limit, archs: Archs) -> Archs:
+    """Return the archs that a limit admits. It judges only the kind of GPU that it names."""
+    kinds = {pattern.startswith("gfx") for pattern in limit.arch}
+    return Archs(arch for arch in archs if arch.base.startswith("gfx") not in kinds or arch_matches(arch, limit.arch))
+
+
+def breaches(
+    limit: Limit, spec: Spec, *, glibc: Version, given_by: Mapping[str, str]
+) -> Iterator[tuple[Refused, bool]]:
+    """Yield each way in which a request breaks a limit, and whether only an upper bound is at fault."""
+    subject = f"{spec.name} {spec.version}"
+
+    def breach(text: str, *hints: str) -> Refused:
+        lift = f"if that limit is out of date, add --ignore-limit {limit.name}"
+        return Refused(f"{subject} {text}", details=[limit.reason], hints=[*hints, lift])
+
+    for field, version in {**versions_of(spec), "glibc": glibc}.items():
+        if (wanted := getattr(limit, field)) and version and not version.matches(wanted):
+            source = f" (from {given_by[field]})" if field in given_by else ""
+            yield breach(f"needs {_LABELS[field]} {wanted}, not {version}{source}"), _above(version, wanted)
+    if limit.cpu and spec.cpu not in limit.cpu:
+        yield breach(f"is for {' and '.join(limit.cpu)}, and this machine is {spec.cpu}"), False
+    usable = usable_archs(limit, spec.archs)
+    if unusable := usable.lacks(spec.archs):
+        text = f"does not support {unusable} (from {given_by['arch']}); it takes {', '.join(limit.arch)}"
+        yield breach(text, *([f'keep the usable rest: --arch "{usable}"'] if usable else [])), False
+
+
+def _above(version: Version, wanted: str) -> bool:
+    lower = [f">={bound}" for operator, bound in parse_range(wanted) if operator in (">=", ">", "==", "~=")]
+    return version.matches(",".join(lower))

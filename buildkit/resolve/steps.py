@@ -1,0 +1,207 @@
+"""Turn the chosen candidates into steps: give each its host compiler, its patches and its key."""
+
+from __future__ import annotations
+
+import graphlib
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from ..host.tools import cmake_version
+from ..model.arch_parser import parse_archs
+from ..model.errors import Refused
+from ..model.plan import TOOLKIT_ROLES, Step
+from ..model.recipe import Spec
+from ..model.support import newest_host_compiler
+from ..model.target import Compiler
+from ..model.version import Requirement, Version
+from . import keys
+from .candidates import Candidate, Kept, Outside, Pinned, dependencies, pinned_candidates
+from .conditions import holds
+from .context import Context
+from .declared import DeclaredRecipe
+
+MAX_DEPTH = 256
+
+
+class StepMaker:
+    def __init__(self, context: Context, chosen: Mapping[str, Candidate]) -> None:
+        self._context = context
+        self._chosen = chosen
+        self._provisioned: dict[str, Step] = {}
+        self._compilers: dict[tuple[str, ...], Compiler | Step] = {}
+        self.by_name: dict[str, Step] = {}
+        self.warnings: list[str] = []
+        for name in _in_order(chosen):
+            candidate = chosen[name]
+            if not isinstance(candidate, Outside):
+                self.by_name[name] = self._kept(candidate) if isinstance(candidate, Kept) else self._step(candidate)
+
+    @property
+    def steps(self) -> list[Step]:
+        return [*self._provisioned.values(), *self.by_name.values()]
+
+    def _split(self, requirements: Sequence[str]) -> tuple[list[Step], dict[str, Path]]:
+        names = dict.fromkeys(Requirement.parse(text).name for text in requirements)
+        chosen = (self._chosen[name] for name in names)
+        outside = {candidate.label: candidate.root for candidate in chosen if isinstance(candidate, Outside)}
+        return [self.by_name[name] for name in names if name in self.by_name], outside
+
+    def _kept(self, kept: Kept) -> Step:
+        package, registry = kept.package, self._context.registry
+        requires, outside = self._split(package.requires)
+        return Step(
+            spec=Spec(name=kept.name, version=Version(package.version), archs=parse_archs(package.archs)),
+            key=package.key,
+            inputs=package.inputs,
+            role=registry.recipe(kept.name).role if registry.has_recipe(kept.name) else "",
+            requirements=package.requires,
+            requires=requires,
+            outside=outside,
+        )
+
+    def _step(self, chosen: Pinned) -> Step:
+        context, recipe, spec = self._context, chosen.recipe, chosen.spec
+        requires, outside = self._split(chosen.requires)
+        build_requires, build_outside = self._split(chosen.build_requires)
+        if spec.rocm and context.target.toolkit:
+            outside["rocm"] = context.target.toolkit.root
+        tables = [context.adjustment(spec.name)]
+        if isinstance(recipe, DeclaredRecipe) and recipe.declared not in tables:
+            tables.insert(0, recipe.declared)
+        patches = [recipe.folder / "patches" / patch.file for patch in recipe.pins.patches if holds(patch.when, spec)]
+        patches += (patch for table in tables for patch in table.patches)
+        environ = context.settings.environ
+        env = {} if spec.prebuilt else {name: environ[name] for name in context.settings.pass_env if name in environ}
+        env |= {name: value for table in tables for name, value in table.env.items()}
+        compiler = None if spec.prebuilt else self._compiler(chosen)
+        inputs = {
+            "name": spec.name,
+            "version": str(spec.version),
+            "source": keys.source_digest(chosen.sources[0]),
+            "patches": " ".join(keys.file_digest(patch) for patch in patches),
+            "recipe": keys.recipe_digest(recipe),
+            "facts": keys.digest(json.dumps(spec.facts, sort_keys=True, default=str).encode()) if spec.facts else "",
+            "build-steps": keys.BUILD_STEPS,
+            "cpu": spec.cpu,
+            "requires": " ".join(chosen.requires),
+            "prefix": "" if recipe.relocatable else str(context.settings.prefix),
+            **{f"option.{name}": json.dumps(value) for name, value in spec.options.items()},
+            # A variable may hold a secret, and receipts show the inputs.
+            **{f"env.{name}": keys.digest(value.encode(errors="surrogateescape")) for name, value in env.items()},
+        }
+        if spec.gpu:
+            inputs[spec.gpu] = context.target.version.series
+        if compiler:
+            inputs |= self._compiled_inputs(spec, compiler, [*requires, *build_requires], outside | build_outside)
+        if spec.python and (recipe.wheel or recipe.torch == "required"):
+            inputs["python"] = spec.python.abi
+            if torch := spec.torch:
+                inputs |= {
+                    "torch": f"{torch.version} {torch.commit}".strip(),
+                    "torch.gpu": torch.cuda or torch.rocm,
+                    "torch.cxx11-abi": str(torch.cxx11_abi),
+                }
+        inputs = {name: value for name, value in inputs.items() if value}
+        self.warnings += [*chosen.warnings, *(f"{spec.name}: {text}" for text in recipe.warnings(spec))]
+        return Step(
+            spec=spec,
+            key=keys.key_of(inputs),
+            inputs=inputs,
+            recipe=recipe,
+            role=recipe.role,
+            sources=chosen.sources,
+            patches=patches,
+            system=[need for need in recipe.pins.system if holds(need.when, spec)],
+            env=env,
+            requirements=chosen.requires,
+            requires=requires,
+            build_requires=build_requires,
+            compiler=compiler,
+            outside=outside,
+            build_outside=build_outside,
+        )
+
+    def _compiled_inputs(
+        self, spec: Spec, compiler: Compiler | Step, needs: Sequence[Step], outside: Mapping[str, Path]
+    ) -> dict[str, str]:
+        context = self._context
+        externals = context.settings.project.external
+        inputs = {
+            "archs": str(spec.archs),
+            "compiler": f"{compiler} {compiler.key[:12]}" if isinstance(compiler, Step) else str(compiler),
+            "cmake": cmake_version(),
+            "glibc": str(context.machine.glibc),
+            # nvcc's version stands for the toolkit's parts, so that a found and a provisioned one give one key.
+            **{f"dependency.{step.name}": step.key for step in needs if step.role not in TOOLKIT_ROLES},
+            # An external's folder ends up in run paths.
+            **{
+                f"external.{name}": f"{root} {externals[name].version}".strip()
+                for name, root in outside.items()
+                if name in externals
+            },
+        }
+        if spec.gpu:
+            toolkit = context.target.toolkit
+            nvcc = next((str(step.spec.version) for step in needs if step.role == "cuda-compiler"), "")
+            inputs["nvcc" if spec.cuda else "hipcc"] = nvcc or (toolkit.identity if toolkit else "")
+        return inputs
+
+    def _compiler(self, chosen: Pinned) -> Compiler | Step:
+        """Take the machine's first compiler that nvcc and the release both accept, or else provision one."""
+        cuda = chosen.spec.cuda
+        rules = [
+            (limit.gcc, f"{chosen.name} {chosen.spec.version} needs gcc {limit.gcc}: {limit.reason}")
+            for limit in chosen.gcc
+        ]
+        question = (str(cuda), *(wanted for wanted, _ in rules))
+        if question not in self._compilers:
+            self._compilers[question] = self._choose_compiler(cuda, rules)
+        return self._compilers[question]
+
+    def _choose_compiler(self, cuda: Version | None, rules: Sequence[tuple[str, str]]) -> Compiler | Step:
+        def objection(family: str, version: Version) -> str:
+            if cuda and version.major > (newest := newest_host_compiler(cuda, family)):
+                return f"CUDA {cuda} takes {family} {newest} at most"
+            return next((why for wanted, why in rules if family == "gcc" and not version.matches(wanted)), "")
+
+        context = self._context
+        rejects: list[str] = []
+
+        def chose(compiler: Compiler | Step) -> Compiler | Step:
+            self.warnings += [f"using {compiler} in place of {reject}" for reject in rejects[:1]]
+            return compiler
+
+        for compiler in () if context.bare else context.machine.compilers():
+            if not (why := objection(compiler.family, compiler.version)):
+                return chose(compiler)
+            rejects.append(f"{compiler} ({compiler.cxx}): {why}")
+        if rejects and (context.settings.cc or context.settings.cxx):
+            raise Refused(
+                f"cannot build with {rejects[0]}", hints=["unset cc and cxx, and a fitting one is found or provisioned"]
+            )
+        for name in context.registry.with_role("host-compiler"):
+            # The oldest that fits: what it builds needs a libstdc++ as new as itself wherever it runs.
+            for candidate in sorted(pinned_candidates(context, name), key=lambda found: found.spec.version):
+                if not candidate.problems and not objection("gcc", candidate.spec.version):
+                    if candidate.release.version not in self._provisioned:
+                        self._provisioned[candidate.release.version] = self._step(candidate)
+                    return chose(self._provisioned[candidate.release.version])
+        raise Refused(
+            "no host compiler fits, and none that does is pinned", details=rejects, hints=["install a g++ that fits"]
+        )
+
+
+def _in_order(chosen: Mapping[str, Candidate]) -> list[str]:
+    graph = {name: [need.name for need in dependencies(candidate)] for name, candidate in chosen.items()}
+    try:
+        order = list(graphlib.TopologicalSorter(graph).static_order())
+    except graphlib.CycleError as error:
+        circle = " needs ".join(reversed(error.args[1]))
+        raise Refused(f"the requirements go in a circle: {circle}", hints=["remove one of them"]) from None
+    depth: dict[str, int] = {}
+    for name in order:
+        depth[name] = 1 + max((depth[need] for need in graph[name]), default=0)
+        if depth[name] > MAX_DEPTH:
+            raise Refused(f"the requirements of {name} are deeper than the limit of {MAX_DEPTH}")
+    return order

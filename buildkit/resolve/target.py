@@ -1,0 +1,170 @@
+"""Choose the GPU release and the arch list, from the first place that names each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from ..host.machine import Machine
+from ..model.arch import Archs, CudaArch
+from ..model.arch_parser import parse_archs
+from ..model.errors import Refused
+from ..model.pins import Stack, StackSet
+from ..model.plan import Target
+from ..model.records import Package
+from ..model.support import PYTORCH_ROCM_ARCHS, cuda_releases_with, pytorch_cuda_archs
+from ..model.target import Gpu, Toolkit, Torch
+from ..model.version import Version
+from ..settings import values
+from ..settings.load import Settings
+
+_ARCH_VARIABLES = {"cuda": ("TORCH_CUDA_ARCH_LIST", "CUDAARCHS"), "rocm": ("PYTORCH_ROCM_ARCH",)}
+
+
+def choose_target(
+    settings: Settings,
+    machine: Machine,
+    *,
+    gpus: Sequence[Gpu],
+    torch: Torch | None,
+    installed: Mapping[str, Package],
+    stack: Stack | None,
+) -> Target:
+    """`gpus` are the kinds that the recipes take, and `torch` the one that an extension will be built against."""
+    gpu, version, version_from = _release(settings, machine, gpus, torch, installed)
+    toolkits = machine.toolkits(gpu)
+    toolkit = next((found for found in toolkits.values() if found.version.series == version.series), None)
+    if (home := getattr(settings, f"{gpu}_home")) and not toolkit:
+        has = f"has {gpu} {next(iter(toolkits.values())).version}" if toolkits else "has no working compiler in bin/"
+        raise Refused(
+            f"{gpu}-home {home} (from {settings.given_by[f'{gpu}-home']}) {has}, but {version_from} asks for {version}",
+            hints=[f"correct it, or unset {gpu}-home"],
+        )
+    archs, archs_from = next(filter(lambda found: found[0], _chosen_archs(settings, machine, gpu)), (Archs(), ""))
+    default = not archs
+    if default:
+        archs, archs_from = _default_archs(gpu, version, machine.cpu, stack, toolkit)
+    return Target(
+        gpu=gpu,
+        version=version,
+        version_from=version_from,
+        archs=archs,
+        archs_from=archs_from,
+        default_archs=default,
+        toolkit=toolkit,
+    )
+
+
+def stack_set(stack: Stack, gpu: Gpu, version: Version) -> StackSet:
+    for entry in stack.sets:
+        if not (entry.cuda or entry.rocm) or (getattr(entry, gpu) and version.matches(getattr(entry, gpu))):
+            return entry
+    known = [f"--cuda {entry.cuda}" if entry.cuda else f"--rocm {entry.rocm}" for entry in stack.sets]
+    raise Refused(f"the stack {stack.name} has no set for {gpu} {version}", hints=[f"it has: {', '.join(known)}"])
+
+
+def arch_problems(archs: Archs, archs_from: str, target: Target) -> list[Refused]:
+    """Name each arch that the target's compiler cannot build for."""
+    wrong = [arch for arch in archs if not _takes(target.gpu, target.version, target.toolkit, Archs([arch]))]
+    rest = Archs(arch for arch in archs if arch not in wrong)
+    drop = [f'or leave it out: --arch "{rest}"'] if rest else []
+    problems = []
+    for arch in wrong:
+        subject = f"{target} (from {target.version_from}) cannot build for {arch} (from {archs_from})"
+        if isinstance(arch, CudaArch) != (target.gpu == "cuda"):
+            other = (
+                "an NVIDIA arch, which needs --cuda"
+                if isinstance(arch, CudaArch)
+                else "an AMD arch, which needs --rocm"
+            )
+            problems.append(
+                Refused(f"{subject}: it is {other}", hints=["install for each kind of GPU by itself", *drop])
+            )
+        elif not isinstance(arch, CudaArch):
+            problems.append(Refused(f"{subject}: its hipcc does not know it", hints=["use a newer ROCm", *drop]))
+        elif releases := cuda_releases_with(arch):
+            nearest = releases.rpartition("=")[2]
+            problems.append(Refused(f"{subject}: it needs CUDA {releases}", hints=[f"use --cuda {nearest}", *drop]))
+        else:
+            problems.append(
+                Refused(f"{subject}: no CUDA release is known to have it", hints=["check its spelling", *drop])
+            )
+    return problems
+
+
+def _takes(gpu: Gpu, version: Version, toolkit: Toolkit | None, archs: Archs) -> bool:
+    listed = toolkit.archs if toolkit else ()
+    if gpu == "rocm":
+        return not archs.cuda and all(not listed or arch.base in listed for arch in archs.rocm)
+    for arch in archs.cuda:
+        releases = cuda_releases_with(arch)
+        # For an arch that is newer than our table, the compiler's own word counts.
+        unheard_of = not cuda_releases_with(CudaArch(arch.major, arch.minor))
+        if not (version.matches(releases) if releases else unheard_of and arch.base in listed):
+            return False
+    return not archs.rocm
+
+
+def _release(
+    settings: Settings, machine: Machine, gpus: Sequence[Gpu], torch: Torch | None, installed: Mapping[str, Package]
+) -> tuple[Gpu, Version, str]:
+    kinds: tuple[Gpu, ...] = ("cuda", "rocm")
+    for gpu in kinds:
+        if named := getattr(settings, gpu):
+            return gpu, Version(named), settings.given_by[gpu]
+    for gpu in kinds:
+        if torch and (own := getattr(torch, gpu)):
+            return gpu, Version(Version(own).series), f"torch {torch.version}"
+    if len(gpus) > 1 and settings.arch:
+        gpus = ["rocm" if _parse(settings.arch, settings.given_by["arch"], machine).rocm else "cuda"]
+    for gpu in gpus:
+        for package in installed.values():
+            if package.gpu == gpu and package.toolkit and not getattr(settings, f"{gpu}_home"):
+                return gpu, Version(package.toolkit), f"{package.name} in the prefix"
+    found = [(how, toolkit) for gpu in gpus for how, toolkit in machine.toolkits(gpu).items()]
+    # A numbered folder is nobody's default, but a variable, PATH or the plain link is.
+    defaults = {toolkit.gpu: (how, toolkit) for how, toolkit in reversed(found) if not how[-1].isdigit()}
+    choices = list(defaults.values()) or found
+    if len({(toolkit.gpu, toolkit.version.series) for _, toolkit in choices}) == 1:
+        how, toolkit = choices[0]
+        return toolkit.gpu, Version(toolkit.version.series), how
+    raise Refused(
+        "this machine has several GPU toolkits"
+        if found
+        else f"no {' or '.join(gpus)} release is named, and none was found",
+        details=[f"{toolkit.gpu} {toolkit.version} at {toolkit.root}" for _, toolkit in found],
+        hints=[
+            f"name one: {' or '.join(f'--{t.gpu} {t.version.series}' for _, t in found)}"
+            if found
+            else f"name one, as in {'--cuda 12.8 (it is downloaded)' if 'cuda' in gpus else '--rocm 7.0'}"
+        ],
+    )
+
+
+def _parse(text: str, where: str, machine: Machine) -> Archs:
+    archs: Archs = values.read(
+        lambda value: parse_archs(value, cmake=where == "CUDAARCHS", native=lambda: machine.gpus), text, where=where
+    )
+    return archs
+
+
+def _chosen_archs(settings: Settings, machine: Machine, gpu: Gpu) -> Iterator[tuple[Archs, str]]:
+    given = {settings.given_by.get("arch", ""): settings.arch}
+    for where, text in (given | {name: settings.environ.get(name, "") for name in _ARCH_VARIABLES[gpu]}).items():
+        yield _parse(text, where, machine), where
+    yield Archs(getattr(machine.gpus, gpu)), "the GPUs present"
+
+
+def _default_archs(
+    gpu: Gpu, version: Version, cpu: str, stack: Stack | None, toolkit: Toolkit | None
+) -> tuple[Archs, str]:
+    if stack:
+        listed = stack_set(stack, gpu, version).arch
+        if text := listed.get(cpu) if isinstance(listed, dict) else listed:
+            return parse_archs(text), f"the stack {stack.name}"
+    archs = parse_archs(pytorch_cuda_archs(version, cpu) if gpu == "cuda" else PYTORCH_ROCM_ARCHS)
+    known = Archs(arch for arch in archs if _takes(gpu, version, toolkit, Archs([arch])))
+    if not known:
+        raise Refused(
+            f"there is no default arch list for {gpu} {version} on {cpu}", hints=["name the archs with --arch"]
+        )
+    return known, "PyTorch's release list" + ("" if known == archs else ", less those that this compiler lacks")

@@ -1,0 +1,1 @@
+"""Flags, variables, buildkit.toml and the lock file, read into typed values."""

@@ -1,0 +1,191 @@
+"""Fill one Settings from flags, variables and files, and remember where each value came from."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import platformdirs
+
+from ..model.documents import check_schema, read_toml
+from ..model.errors import Refused, suggest
+from ..model.version import canonical_name
+from . import values
+from .project import TABLES, Project, Reader
+
+SITE_FILE = Path("/etc/buildkit/buildkit.toml")
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    """Everything that a run was told. docs/configuration.md describes each setting."""
+
+    prefix: Path
+    cache_dir: Path
+    build_dir: Path
+    cuda: str = ""
+    rocm: str = ""
+    arch: str = ""
+    stack: str = ""
+    python: str = ""
+    cuda_home: Path | None = None
+    rocm_home: Path | None = None
+    cc: str = ""
+    cxx: str = ""
+    pass_env: list[str] = []
+    jobs: int | None = None
+    memory: int | None = None
+    launcher: str = "sccache"
+    compile_cache_size: int = 20 * 1024**3
+    compile_cache: str = ""
+    farm: str = ""
+    farm_token: str = ""
+    origins: list[str] = []
+    """Empty for `upstream` and then every plugin's."""
+    mirrors: dict[str, str] = {}
+    offline: bool = False
+    sources: Path | None = None
+    remotes: list[str] = []
+    trusted_keys: list[str] = []
+    signing_key: Path | None = None
+    allow_unsigned: bool = False
+    disable_plugins: list[str] = []
+    matrix: dict[str, Any] = {}
+    project: Project = msgspec.field(default_factory=Project)
+    environ: Mapping[str, str] = {}
+    given_by: dict[str, str] = {}
+    """For each setting that is not at its default, the flag, variable or file that set it."""
+
+
+READERS: dict[str, Reader] = {
+    **dict.fromkeys(
+        ("prefix", "cache-dir", "build-dir", "cuda-home", "rocm-home", "sources", "signing-key"), values.path
+    ),
+    **dict.fromkeys(("python", "cc", "cxx", "compile-cache", "farm", "farm-token"), values.unquoted),
+    **dict.fromkeys(("cuda", "rocm"), values.release),
+    **dict.fromkeys(("memory", "compile-cache-size"), values.size),
+    **dict.fromkeys(("offline", "allow-unsigned"), values.boolean),
+    **dict.fromkeys(("origins", "disable-plugins"), values.names),
+    **dict.fromkeys(("remotes", "trusted-keys"), values.items),
+    "arch": values.arch_text,
+    "stack": lambda value: canonical_name(values.unquoted(value)),
+    "pass-env": values.words,
+    "jobs": values.count,
+    "launcher": values.choice("sccache", "ccache", "none"),
+    "mirrors": values.mapping,
+}
+
+
+def load_settings(
+    flags: Mapping[str, Any], *, config: Path | None = None, environ: Mapping[str, str] = os.environ
+) -> Settings:
+    """Read every layer, weakest first. `flags` has the settings' names, with None for those not given."""
+    layers = _Layers()
+    project = Project(file=_project_file(config, environ))
+    matrix: dict[str, Any] = {}
+    user_file = platformdirs.user_config_path("buildkit") / "buildkit.toml"
+    for file in (*filter(os.path.isfile, (SITE_FILE, user_file)), *filter(None, [project.file])):
+        layer = {}
+        for key, value in _top_level(file):
+            if key in TABLES:
+                project.add(key, value, file=file)
+            elif key == "matrix":
+                matrix = values.read(_matrix, value, where=f"{file}: matrix")
+            else:
+                layer[key] = (value, f"{file}: {key}", str(file))
+        layers.add(layer, folder=file.parent)
+    if not flags.get("jobs") and not environ.get("BUILDKIT_JOBS"):
+        layers.add({"jobs": (environ.get("MAX_JOBS"), "MAX_JOBS", "MAX_JOBS")}, folder=Path())
+    variables = {key: f"BUILDKIT_{key.upper().replace('-', '_')}" for key in READERS}
+    layers.add({key: (environ.get(name), name, name) for key, name in variables.items()}, folder=Path())
+    for name in flags:
+        if canonical_name(name) not in READERS:
+            raise Refused(f"unknown setting {name!r}", hints=suggest(name, READERS))
+    named = {canonical_name(name): value for name, value in flags.items()}
+    layers.add({key: (value, f"--{key}", f"--{key}") for key, value in named.items()}, folder=Path())
+    found = {key.replace("-", "_"): value for key, value in layers.found.items()}
+    found.setdefault("prefix", platformdirs.user_data_path("buildkit").absolute() / "prefix")
+    if "cache_dir" not in found:
+        found["cache_dir"] = _default_cache()
+    found.setdefault("build_dir", found["cache_dir"] / "build")
+    return Settings(**found, matrix=matrix, project=project, environ=environ, given_by=layers.given_by)
+
+
+class _Layers:
+    def __init__(self) -> None:
+        self.found: dict[str, Any] = {}
+        self.given_by: dict[str, str] = {}
+
+    def add(self, layer: Mapping[str, tuple[Any, str, str]], *, folder: Path) -> None:
+        """Lay (value, place for errors, source) by key over the weaker layers."""
+        given = {key: entry for key, entry in layer.items() if entry[0] is not None and str(entry[0]).strip("\"' ")}
+        if "cuda" in given and "rocm" in given:
+            raise Refused(f"{given['cuda'][1]} and {given['rocm'][1]} name two targets", hints=["keep one of them"])
+        for key, (raw, where, source) in given.items():
+            value = values.read(READERS[key], raw, where=where)
+            if isinstance(value, Path):
+                value = Path(os.path.abspath(folder / value))
+            elif key in ("python", "cc", "cxx") and "/" in value:
+                value = os.path.abspath(folder / os.path.expanduser(value))
+            elif key == "remotes":
+                value = [url if ":" in url else os.path.abspath(folder / os.path.expanduser(url)) for url in value]
+            if other := {"cuda": "rocm", "rocm": "cuda"}.get(key):
+                self.found.pop(other, None)
+                self.given_by.pop(other, None)
+            self.found[key], self.given_by[key] = value, source
+
+
+def _project_file(config: Path | None, environ: Mapping[str, str]) -> Path | None:
+    if named := config or environ.get("BUILDKIT_CONFIG"):
+        return Path(os.path.abspath(named))
+    if os.path.isfile("buildkit.toml"):
+        return Path("buildkit.toml").absolute()
+    pyproject = Path("pyproject.toml").absolute()
+    return pyproject if os.path.isfile(pyproject) and b"tool.buildkit" in pyproject.read_bytes() else None
+
+
+def _top_level(file: Path) -> Iterator[tuple[str, Any]]:
+    # As text, `cuda = 12.10` keeps its last digit.
+    document = read_toml(file, parse_float=str)
+    if file.name == "pyproject.toml" or "tool" in document:
+        tools = document.get("tool")
+        document = tools.get("buildkit", {}) if isinstance(tools, dict) else {}
+        if not isinstance(document, dict):
+            raise Refused(f"{file}: tool.buildkit: expected a table")
+    check_schema(document, where=str(file))
+    known = (*READERS, *TABLES, "matrix")
+    for name, value in document.items():
+        key = canonical_name(name)
+        if key in known:
+            yield key, value
+        elif key != "schema":
+            raise Refused(f"{file}: unknown key {name!r}", hints=suggest(name, known))
+
+
+def _matrix(value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise Refused("expected a table", hints=["write [matrix] above its keys"])
+    return value
+
+
+def _default_cache() -> Path:
+    """The user's cache folder, or a private one in the temporary folder for a container's user who has no home."""
+    folder = platformdirs.user_cache_path("buildkit")
+    if folder.is_absolute():
+        nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+        if nearest == folder or os.access(nearest, os.W_OK):
+            return folder
+    return private_folder() / "cache"
+
+
+def private_folder() -> Path:
+    """Return a folder of this user's alone, at a path that stays the same and that every build system can take."""
+    folder = Path(f"/tmp/buildkit-{os.getuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    if folder.is_symlink() or folder.stat().st_uid != os.getuid():
+        raise Refused(
+            f"{folder} belongs to another user", hints=["set BUILDKIT_CACHE_DIR and BUILDKIT_BUILD_DIR to plain paths"]
+        )
+    return folder

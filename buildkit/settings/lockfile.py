@@ -1,0 +1,57 @@
+"""buildkit.lock: the versions, sources and digests of a project's whole closure, with no keys and no paths."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+import msgspec
+
+from ..model.documents import read_document
+from ..model.pins import Table
+
+
+class LockedFile(Table, frozen=True, kw_only=True):
+    """An archive, a git commit, a local folder or a patch."""
+
+    url: str
+    """Without credentials. A local file has only its name here."""
+    tag: str = ""
+    digest: str
+    """A sha256, or the commit."""
+
+
+class LockedPackage(Table, frozen=True, kw_only=True):
+    name: str
+    version: str
+    files: list[LockedFile] = msgspec.field(default_factory=list, name="file")
+
+
+class Lock(Table, frozen=True, kw_only=True):
+    schema: int
+    requested: list[str] = []
+    target: str = ""
+    """As in `cuda 12.8`."""
+    packages: list[LockedPackage] = msgspec.field(default_factory=list, name="package")
+
+    def digest(self, name: str, url: str, tag: str = "") -> str:
+        """Return what was locked for a source of the project file, or nothing."""
+        files = (file for package in self.packages if package.name == name for file in package.files)
+        return next((file.digest for file in files if (file.url, file.tag) == (url, tag)), "")
+
+
+def lock_path(project_file: Path | None) -> Path:
+    return (project_file.parent if project_file else Path.cwd()) / "buildkit.lock"
+
+
+def read_lock(path: Path) -> Lock | None:
+    return read_document(path, Lock) if path.exists() else None
+
+
+def write_lock(path: Path, lock: Lock) -> None:
+    import tomli_w
+
+    text = "# Written by `buildkit lock`.\n" + tomli_w.dumps(msgspec.to_builtins(lock))
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft.write_text(text, encoding="utf-8")
+    draft.replace(path)

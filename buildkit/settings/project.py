@@ -1,0 +1,238 @@
+"""The tables of buildkit.toml that describe packages: recipes, adjustments, externals and stacks."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from ..model.documents import convert
+from ..model.errors import Refused, suggest
+from ..model.pins import Stack
+from ..model.target import Gpu
+from ..model.version import NAME, Requirement, canonical_name
+from . import values
+
+T = TypeVar("T")
+Reader = Callable[[Any], Any]
+
+
+class Adjustment(msgspec.Struct, frozen=True, kw_only=True):
+    """`[package.NAME]`: what a project changes about a recipe."""
+
+    where: str = ""
+    version: str = ""
+    url: list[str] = []
+    sha256: str = ""
+    git: str = ""
+    commit: str = ""
+    tag: str = ""
+    path: Path | None = None
+    patches: list[Path] = []
+    arch: str = ""
+    options: dict[str, Any] = {}
+    env: dict[str, str] = {}
+
+    @property
+    def has_source(self) -> bool:
+        return bool(self.url or self.git or self.path)
+
+
+class Declaration(Adjustment, frozen=True, kw_only=True):
+    """`[recipes.NAME]`: a whole recipe with no Python."""
+
+    build: str = ""
+    description: str = ""
+    gpu: list[Gpu] = []
+    requires: list[str] = []
+    build_requires: list[str] = []
+    args: list[str] = []
+    libraries: list[str] = []
+    headers: list[str] = []
+    programs: list[str] = []
+    modules: list[str] = []
+    kernels: list[str] | None = None
+    torch: bool | None = None
+    replaces: bool = False
+
+
+class External(msgspec.Struct, frozen=True, kw_only=True):
+    """`[external.NAME]`: a package that the site has."""
+
+    where: str = ""
+    prefix: Path
+    version: str = ""
+
+
+class Project(msgspec.Struct, kw_only=True):
+    """The package tables of all configuration files. The strongest file wins, name by name."""
+
+    file: Path | None = None
+    packages: list[str] = []
+    recipes: dict[str, Declaration] = {}
+    package: dict[str, Adjustment] = {}
+    external: dict[str, External] = {}
+    stacks: dict[str, Stack] = {}
+
+    def add(self, key: str, value: Any, *, file: Path) -> None:
+        """Read one top-level key of a file."""
+        if key == "packages":
+            self.packages = values.read(_requirements, value, where=f"{file}: packages")
+            return
+        for name, table in _table(value, where=f"{file}: {key}").items():
+            where = f"{file}: {key}.{name}"
+            if not (NAME.fullmatch(name) or key == "stacks"):
+                raise Refused(f"{where}: a name has only letters, digits and dashes, and starts with no dash")
+            fields = _table(table, where=where)
+            if key == "recipes":
+                self.recipes[name] = _declaration(fields, file, where)
+            elif key == "package":
+                self.package[name] = _checked(_fill(Adjustment, fields, _source_readers(file.parent), where))
+            elif key == "external":
+                readers = {"prefix": _under(file.parent), "version": values.unquoted}
+                self.external[name] = _fill(External, fields, readers, where, required=("prefix",))
+            else:
+                sets = {"set": [fields]} if "packages" in fields else fields
+                self.stacks[name] = convert({**sets, "name": name}, Stack, where=str(file), at=f"stacks.{name}")
+
+
+TABLES = ("packages", "recipes", "package", "external", "stacks")
+
+
+def _table(value: Any, *, where: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise Refused(
+            f"{where}: expected a table",
+            hints=["write [recipes.NAME] or [package.NAME] above its keys, and packages = [...] for a list"],
+        )
+    table = {canonical_name(key): item for key, item in value.items()}
+    if len(table) < len(value):
+        raise Refused(f"{where}: a key stands twice, in two spellings", hints=["remove one of them"])
+    return table
+
+
+def _fill(
+    kind: Callable[..., T],
+    table: dict[str, Any],
+    readers: Mapping[str, Reader],
+    where: str,
+    required: tuple[str, ...] = (),
+) -> T:
+    for key in table:
+        if key not in readers:
+            hints = [*suggest(key, readers), "settings such as cuda or prefix go above the first [table]"]
+            raise Refused(f"{where}: unknown key {key!r}", hints=hints)
+    fields = {
+        key.replace("-", "_"): values.read(readers[key], item, where=f"{where}.{key}") for key, item in table.items()
+    }
+    for key in required:
+        if not fields.get(key):
+            raise Refused(f"{where}: the key {key!r} is missing", hints=[f'add {key} = "..." to that table'])
+    return kind(where=where, **fields)
+
+
+def _declaration(table: dict[str, Any], file: Path, where: str) -> Declaration:
+    readers = _source_readers(file.parent) | {
+        "build": values.choice("cmake", "make", "autotools", "meson", "wheel", "copy"),
+        "description": values.text,
+        "gpu": lambda value: [values.choice("cuda", "rocm")(word) for word in values.words(value)],
+        "requires": _requirements,
+        "build-requires": _requirements,
+        "args": _arguments,
+        "torch": values.boolean,
+        "replaces": values.boolean,
+    }
+    readers |= dict.fromkeys(("libraries", "headers", "programs", "modules", "kernels"), values.words)
+    del readers["options"]
+    declared = _fill(Declaration, table, readers, where, required=("version", "build"))
+    if not declared.has_source:
+        raise Refused(f"{where}: it has no source", hints=["add url and sha256, or git and commit, or path"])
+    _checked(declared)
+    return declared
+
+
+def _source_readers(folder: Path) -> dict[str, Reader]:
+    return {
+        "version": _shaped(r"[A-Za-z0-9][\w.+-]{0,63}", "a version such as 1.0", lower=False),
+        "url": lambda value: [_located(url, folder) for url in values.items(value, separator=r"\n")],
+        "sha256": _shaped(r"(?:sha256:)?([0-9a-f]{64})?", "64 hexadecimal digits, as sha256sum prints them"),
+        "git": lambda value: _repository(values.text(value), folder),
+        "commit": _shaped(
+            r"[0-9a-f]{40}|[0-9a-f]{64}", "a whole commit of 40 digits; for a tag or a branch use the key tag"
+        ),
+        "tag": values.text,
+        "path": _under(folder),
+        "patches": lambda value: [_under(folder)(item) for item in values.items(value, separator=r"\n")],
+        "arch": values.arch_text,
+        "options": lambda value: _table(value, where="options"),
+        "env": _variables,
+    }
+
+
+def _checked(table: Adjustment) -> Adjustment:
+    given = [key for key in ("url", "git", "path") if getattr(table, key)]
+    if len(given) > 1:
+        raise Refused(f"{table.where}: {' and '.join(given)} are two sources", hints=["keep one of them"])
+    for key, needed in (("sha256", "url"), ("commit", "git"), ("tag", "git")):
+        if getattr(table, key) and needed not in given:
+            raise Refused(f"{table.where}: {key} means nothing without {needed}", hints=[f'add {needed} = "..."'])
+    if table.git and not (table.commit or table.tag):
+        raise Refused(f"{table.where}: git needs a commit or a tag", hints=['add commit = "..." or tag = "v1.0"'])
+    return table
+
+
+def _shaped(pattern: str, expected: str, *, lower: bool = True) -> Reader:
+    def read(value: Any) -> str:
+        word = values.unquoted(value)
+        match = re.fullmatch(pattern, word.lower() if lower else word, re.ASCII)
+        if not match:
+            raise Refused(f"expected {expected}, not {value!r}")
+        return (match[1] or "") if match.re.groups else match[0]
+
+    return read
+
+
+def _under(folder: Path) -> Callable[[Any], Path]:
+    return lambda value: Path(os.path.abspath(folder / values.path(value)))
+
+
+def _located(url: str, folder: Path) -> str:
+    """Make a URL of a file that is named relative to the project."""
+    if url.startswith("file:/") or (re.match(r"[A-Za-z][\w+.-]*:", url) and not url.startswith("file:")):
+        return url
+    return _under(folder)(url.removeprefix("file:")).as_uri()
+
+
+def _repository(remote: str, folder: Path) -> str:
+    if remote.startswith("-"):
+        raise Refused(f"{remote!r} looks like an option, not a repository")
+    return remote if ":" in remote.partition("/")[0] and not remote.startswith("file:") else _located(remote, folder)
+
+
+def _requirements(value: Any) -> list[str]:
+    return [str(Requirement.parse(item)) for item in values.requirements(value)]
+
+
+def _arguments(value: Any) -> list[str]:
+    if isinstance(value, list):
+        return [text for text in map(values.text, value) if text]
+    import shlex
+
+    try:
+        return shlex.split(values.text(value))
+    except ValueError as error:
+        raise Refused(f"cannot split the arguments: {error}", hints=["write them as a list"]) from None
+
+
+def _variables(value: Any) -> dict[str, str]:
+    if isinstance(value, dict):
+        value = {name: int(item) if isinstance(item, bool) else item for name, item in value.items()}
+    variables = values.mapping(value)
+    for name in variables:
+        if not name.isidentifier():
+            raise Refused(f"{name!r} is not a variable's name")
+    return variables

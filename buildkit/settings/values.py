@@ -1,0 +1,124 @@
+"""Turn what people type in a flag, a variable or a file into one clean value."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ..model.errors import Refused, suggest
+
+_BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+
+
+def text(value: Any) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int | float | os.PathLike):
+        raise Refused(f"expected one value as text, not {value!r}", hints=["put the value in quotes"])
+    if "\0" in str(value):
+        raise Refused("the value holds a NUL character")
+    return str(value).strip()
+
+
+def unquoted(value: Any) -> str:
+    """Drop the quotes that a Dockerfile's ENV or an env file leaves on a value."""
+    return text(value).strip("\"'")
+
+
+def path(value: Any) -> Path:
+    return Path(os.path.expanduser(text(value)))
+
+
+def boolean(value: Any) -> bool:
+    word = str(value).strip("\"' ").lower()
+    if word not in _BOOLEANS:
+        raise Refused(f"expected true or false, not {value!r}")
+    return _BOOLEANS[word]
+
+
+def whole(value: Any) -> int:
+    if not re.fullmatch(r"-?[0-9]{1,9}", unquoted(value)):
+        raise Refused(f"expected a whole number, not {value!r}")
+    return int(unquoted(value))
+
+
+def count(value: Any) -> int:
+    if whole(value) < 1:
+        raise Refused(f"expected 1 or more, not {value!r}")
+    return whole(value)
+
+
+def size(value: Any) -> int:
+    """Read `7G`, `512 MiB` or `1.5gb` as bytes. Units are powers of 1024, as Docker's and Slurm's are."""
+    match = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?)\s*(?:([kmgt])i?)?b?", unquoted(value).lower())
+    amount = int(float(match[1]) * 1024 ** (" kmgt".index(match[2] or " "))) if match else 0
+    if amount < 1024**2:
+        raise Refused(f"cannot read {value!r} as a size of 1M or more", hints=["give a unit, as in 7G or 512M"])
+    return amount
+
+
+def items(value: Any, *, separator: str = r"[,\n]") -> list[str]:
+    """Read a list, or one string of separated items. Empty items are dropped."""
+    parts = (
+        part
+        for item in (value if isinstance(value, list | tuple) else [value])
+        for part in re.split(separator, text(item))
+    )
+    return list(dict.fromkeys(filter(None, map(unquoted, parts))))
+
+
+def words(value: Any) -> list[str]:
+    """Read a list of items that never hold a space."""
+    return items(value, separator=r"[,;\s]")
+
+
+def names(value: Any) -> list[str]:
+    return [word.lower().replace("_", "-") for word in words(value)]
+
+
+def requirements(value: Any) -> list[str]:
+    """Read packages. A comma or a space that belongs to a version range does not separate."""
+    return items(value, separator=r"(?<![=<>@\s])[,;\s]+(?=[A-Za-z]|$)|^[,;\s]+")
+
+
+def mapping(value: Any) -> dict[str, str]:
+    """Read a table, or `FROM=TO,FROM=TO`."""
+    if isinstance(value, dict):
+        return {text(key): text(item) for key, item in value.items()}
+    pairs = [item.partition("=") for item in items(value)]
+    if not all(key and sign for key, sign, _ in pairs):
+        raise Refused("expected a table, or pairs like FROM=TO")
+    return {key.strip(): item.strip() for key, _, item in pairs}
+
+
+def choice(*choices: str) -> Callable[[Any], str]:
+    def read(value: Any) -> str:
+        word = unquoted(value).lower()
+        if word not in choices:
+            raise Refused(f"{value!r} is not one of {', '.join(choices)}", hints=suggest(word, choices))
+        return word
+
+    return read
+
+
+def release(value: Any) -> str:
+    """Read `12.8`, `12.8.1`, `cu128` or `rocm7.0` as a release: `12.8`."""
+    word = re.sub(r"^(cuda|cu|rocm|v)[-_ ]?", "", unquoted(value).lower())
+    match = re.fullmatch(r"([0-9]{1,2})[.-]([0-9]{1,2})(?:\.[0-9]+)*", word) or re.fullmatch(r"(1[0-9])([0-9])", word)
+    if not match:
+        raise Refused(f"cannot read {value!r} as a release", hints=["give its first two numbers, as in 12.8 or 7.0"])
+    return f"{int(match[1])}.{int(match[2])}"
+
+
+def arch_text(value: Any) -> str:
+    """Join an arch list. It is parsed once the machine's GPUs can be asked for."""
+    return ";".join(map(text, value)) if isinstance(value, list | tuple) else text(value)
+
+
+def read(reader: Callable[[Any], Any], value: Any, *, where: str) -> Any:
+    """Apply a reader, so that its refusal says where the value stands."""
+    try:
+        return reader(value)
+    except Refused as error:
+        raise Refused(f"{where}: {error.message}", details=error.details, hints=error.hints) from None
