@@ -12,7 +12,7 @@ import msgspec
 from unearth import PackageFinder
 
 from buildkit.model.errors import FetchError
-from buildkit.model.pins import Archive, Source, Table, When
+from buildkit.model.pins import Archive, Release, Source, Table, When
 from buildkit.model.report import Reporter
 from buildkit.model.version import Version
 
@@ -29,6 +29,9 @@ class Entry(Table, frozen=True, kw_only=True):
     url: str = ""
     packages: list[str] = []
     when: When = When()
+    version: str = ""
+    aliases: list[str] = []
+    prebuilt: bool = True
 
     @property
     def source_name(self) -> str:
@@ -51,22 +54,18 @@ class Places(msgspec.Struct, frozen=True, kw_only=True):
     url: str | None = None
 
 
-def look_up(entry: Entry, version: Version, places: Places) -> list[tuple[str, Source]]:
-    """Return each source that the place has, with the version of the release that it belongs to."""
+def look_up(entry: Entry, version: Version, places: Places) -> Iterator[Release]:
+    """Yield a release of one source for each CPU family and CUDA range that the place has."""
     find = {"download": _download, "redistrib": _redistrib, "wheel": _wheels, "conda": _conda}[entry.kind]
     entry = entry.filled(version)
-    return [
-        (
-            found_version,
-            Source(
-                name=entry.source_name,
-                archives=archives,
-                prebuilt=entry.kind != "download",
-                when=msgspec.structs.replace(entry.when, cpu=cpu, cuda=cuda or entry.when.cuda),
-            ),
+    for number, cpu, cuda, archives in find(entry, version, places):
+        source = Source(
+            name=entry.source_name,
+            archives=archives,
+            prebuilt=entry.prebuilt and entry.kind != "download",
+            when=msgspec.structs.replace(entry.when, cpu=cpu, cuda=cuda or entry.when.cuda),
         )
-        for found_version, cpu, cuda, archives in find(entry, version, places)
-    ]
+        yield Release(version=entry.version or number, aliases=entry.aliases, sources=[source])
 
 
 Found = Iterator[tuple[str, str, str, list[Archive]]]

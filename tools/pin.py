@@ -11,7 +11,6 @@ import click
 
 from buildkit.model.documents import convert, read_toml
 from buildkit.model.errors import BuildkitError, Refused, suggest
-from buildkit.model.pins import Release
 from buildkit.model.version import Version
 
 from .lookups import Entry, Places, look_up
@@ -53,16 +52,26 @@ def main(
         raise click.UsageError("--url needs --only, to say which source it stands for")
     places = Places(index_url=index_url, channel=channel, url=url)
     try:
+        number = _number(version)
         entries = _entries(read_catalog(catalog), recipe, only)
         # Look everything up first, so that a place which fails leaves the file as it was.
-        found = [pair for entry in entries for pair in look_up(entry, Version(version.removeprefix("v")), places)]
+        found = [release for entry in entries for release in look_up(entry, number, places)]
         if not found:
             raise Refused(f"no place in {catalog} has {recipe} {version}")
-        for number, source in found:
-            add_release(pins_path(recipes, recipe), Release(version=number, sources=[source]))
-            click.echo(f"{recipe} {number}: {source.name} {source.when.cpu} {source.when.cuda}".rstrip())
+        for release in found:
+            add_release(pins_path(recipes, recipe), release)
+            source = release.sources[0]
+            click.echo(f"{recipe} {release.version}: {source.name} {source.when.cpu} {source.when.cuda}".rstrip())
     except BuildkitError as error:
         raise click.ClickException(str(error)) from error
+
+
+def _number(text: str) -> Version:
+    """Read a version as a release page spells it: `v2.30.7-1` is 2.30.7."""
+    numbers = Version(text.strip()).numbers
+    if not numbers:
+        raise Refused(f"cannot read the version {text!r}", hints=["write it like 2.30.7"])
+    return Version(".".join(map(str, numbers)))
 
 
 def _entries(catalog: dict[str, list[Entry]], recipe: str, only: str | None) -> list[Entry]:

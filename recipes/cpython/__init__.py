@@ -1,0 +1,44 @@
+"""CPython against our OpenSSL. It records its prefix in many files, so it is built for one."""
+
+from __future__ import annotations
+
+from buildkit import Build, Option, Provides, Recipe, Spec, hookimpl
+
+# CPython leaves out, with a mere notice, each module whose library it cannot find, and adds each that it can.
+_REQUIRED = ("ssl", "_hashlib", "zlib", "bz2", "lzma", "ctypes", "sqlite3", "readline", "curses")
+_LEFT_OUT = ("_tkinter", "_dbm", "_gdbm", "_uuid")
+
+
+class Cpython(Recipe):
+    """The Python interpreter, with pip."""
+
+    name = "cpython"
+    relocatable = False
+    options = {"optimize": Option(default=False, help="profile-guided optimisation; builds several times as long")}
+    provides = Provides(libraries=["python3"], programs=["python3", "pip3"])
+
+    def requires(self, spec: Spec) -> list[str]:
+        return ["openssl"]
+
+    def build(self, build: Build) -> None:
+        # sysconfig keeps the compilers that configure saw, for building extensions. So only make gets the cached one.
+        cached = f"CC={build.cached(build.cc)}"
+        optimize = build.options["optimize"]
+        build.autotools(
+            f"--with-openssl={build.deps}",
+            "--enable-shared",
+            "--without-static-libpython",
+            # The profile comes from running the tests, and no cache can tell two profiles apart.
+            "--enable-optimizations" if optimize else "--disable-test-modules",
+            *(f"py_cv_module_{module}=n/a" for module in _LEFT_OUT),
+            targets=[] if optimize else [cached],
+            # With this variable set, .pyc files go by the source's content, so a copy does not make them stale.
+            env={"CC": build.cc, "CXX": build.cxx, "SOURCE_DATE_EPOCH": "315532800"},
+        )
+        libraries = f"{build.source}:{build.deps / 'lib'}"
+        build.run("./python", "-c", f"import {', '.join(_REQUIRED)}", env={"LD_LIBRARY_PATH": libraries})
+
+
+@hookimpl
+def buildkit_recipes() -> list[Recipe]:
+    return [Cpython()]

@@ -1,0 +1,55 @@
+"""UCX with its CUDA transports.
+
+Its configure script takes whatever the machine happens to have, so each optional part is switched on or off here.
+"""
+
+from __future__ import annotations
+
+from buildkit import Build, Option, Provides, Recipe, Spec, hookimpl
+
+_LEFT_OUT = ("bfd", "fuse3", "gdrcopy", "go", "java", "knem", "rocm", "ugni", "xpmem")
+_DEBUG_AIDS = ("assertions", "debug", "logging", "params-check")
+
+
+class Ucx(Recipe):
+    """Communication over shared memory, TCP, InfiniBand and CUDA, as MPI and UCC use it."""
+
+    name = "ucx"
+    gpus = ("cuda",)
+    options = {"infiniband": Option(default=False, help="also build the InfiniBand and RoCE transports")}
+    provides = Provides(
+        libraries=["ucp", "uct", "ucs", "ucm"],
+        headers=["ucp/api/ucp.h"],
+        programs=["ucx_info"],
+        files=["lib/ucx/libuct_cuda.so"],
+        kernels=[],
+        env={"UCX_HOME": "{prefix}"},
+    )
+
+    def requires(self, spec: Spec) -> list[str]:
+        return ["cuda-runtime"]
+
+    def build_requires(self, spec: Spec) -> list[str]:
+        return ["cuda-stubs", "nvml"]
+
+    def build(self, build: Build) -> None:
+        if not (build.source / "configure").exists():
+            build.run("sh", "autogen.sh")
+        rdma = "with" if build.options["infiniband"] else "without"
+        build.autotools(
+            f"--with-cuda={build.cuda.root}",
+            *(f"--{rdma}-{part}" for part in ("verbs", "rdmacm")),
+            *(f"--without-{part}" for part in _LEFT_OUT),
+            *(f"--disable-{part}" for part in (*_DEBUG_AIDS, "static", "doxygen-doc", "openmp")),
+            "--enable-mt",
+            # UCX makes every warning an error, and each new compiler brings new warnings.
+            "CFLAGS=-Wno-error",
+            "CXXFLAGS=-Wno-error",
+        )
+        for libtool_archive in build.stage.glob("lib/**/*.la"):
+            libtool_archive.unlink()
+
+
+@hookimpl
+def buildkit_recipes() -> list[Recipe]:
+    return [Ucx()]
