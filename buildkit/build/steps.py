@@ -113,7 +113,7 @@ class Build:
         settings = {"CMAKE_INSTALL_PREFIX": self.prefix, **self._cmake_defines(), **(defines or {})}
         flags = [f"-D{name}={_spell(value, 'ON', 'OFF')}" for name, value in settings.items()]
         folders = ("-S", source or self.source, "-B", self.work)
-        self.run("cmake", "-G", "Ninja", "--no-warn-unused-cli", *folders, *flags, *args, env=env)
+        self.run("cmake", "-G", "Ninja", *folders, *flags, *args, env=env)
         self.run("ninja", "-C", self.work, *targets, env=env)
         if install:
             self.run("cmake", "--install", self.work, env={**self._destination(), **(env or {})})

@@ -135,6 +135,10 @@ class StackSet(Table, frozen=True, kw_only=True):
     cuda: str = ""
     rocm: str = ""
     packages: list[str]
+    cpu_packages: dict[str, list[str]] = {}
+    """More packages, for one CPU family."""
+    notes: list[str] = []
+    """Warnings for whoever uses the set, such as where it lacks the exact release."""
     arch: str | dict[str, str] = ""
     """The default arch list, or one for each CPU family."""
     options: dict[str, dict[str, OptionValue]] = {}

@@ -86,7 +86,8 @@ class Context:
     @functools.cached_property
     def stack_pins(self) -> dict[str, Requirement]:
         """The stack's requirements. A version that the user names takes the place of the stack's."""
-        pins = {pin.name: pin for pin in map(Requirement.parse, self.stack_set.packages)}
+        listed = [*self.stack_set.packages, *self.stack_set.cpu_packages.get(self.machine.cpu, ())]
+        pins = {pin.name: pin for pin in map(Requirement.parse, listed)}
         chosen = {root.name for root in self._named if root.versions}
         return {
             name: Requirement(name) if name in chosen or self.adjustment(name).version else pin

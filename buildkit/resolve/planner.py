@@ -46,6 +46,7 @@ def make_plan(context: Context) -> Plan:
     refuse_all(subject, [*_unused(context, chosen, steps), *_other_target(context, installed)])
     externals = [name for name in wanted if isinstance(chosen[name], Outside)]
     warnings = [
+        *context.stack_set.notes,
         *maker.warnings,
         *(f"{name} is left to [external.{name}]" for name in externals),
         *_lost_archs(installed),

@@ -1,0 +1,39 @@
+"""Fixtures for every test. `project` comes from buildkit.testing, as it does for a plugin's tests."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+pytest_plugins = ["buildkit.testing"]
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+# No S3 client may find real keys, or ask a metadata service for some.
+for name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[name]
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+REGISTRIES = "pypi,conda-forge,debian"
+
+
+@pytest.fixture
+def need():
+    """Return a program's path, or skip the test with the reason."""
+
+    def find(program):
+        return shutil.which(program) or pytest.skip(f"{program} is not installed")
+
+    return find
+
+
+@pytest.fixture
+def online(project, request):
+    """A project that may ask the package registries, with a cache that outlives the test run."""
+    kept = os.environ.get("BUILDKIT_TEST_CACHE") or request.config.cache.mkdir("buildkit")
+    project.cache = Path(kept)
+    project.env |= {"BUILDKIT_ORIGINS": REGISTRIES, "BUILDKIT_CACHE_DIR": str(kept)}
+    return project
