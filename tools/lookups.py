@@ -11,10 +11,13 @@ from typing import Literal
 import msgspec
 from unearth import PackageFinder
 
+from buildkit.fetch.fetcher import Fetcher
+from buildkit.fetch.session import make_session
 from buildkit.model.errors import FetchError
 from buildkit.model.pins import Archive, Release, Source, Table, When
 from buildkit.model.report import Reporter
 from buildkit.model.version import Version
+from buildkit_plugins.origins import buildkit_origins
 
 from . import conda
 
@@ -73,9 +76,6 @@ Found = Iterator[tuple[str, str, str, list[Archive]]]
 
 
 def _download(entry: Entry, version: Version, places: Places) -> Found:
-    from buildkit.fetch.fetcher import Fetcher
-    from buildkit_plugins.origins import buildkit_origins
-
     origins = {origin.name: origin for origin in buildkit_origins()}
     url = places.url or entry.url
     with (
@@ -95,8 +95,6 @@ def _download(entry: Entry, version: Version, places: Places) -> Found:
 
 def _redistrib(entry: Entry, version: Version, places: Places) -> Found:
     """Read NVIDIA's manifest. A platform holds its archive, or else one for each CUDA major."""
-    from buildkit.fetch.session import make_session
-
     url = places.url or entry.url
     try:
         if "://" in url:

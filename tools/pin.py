@@ -14,7 +14,7 @@ from buildkit.model.errors import BuildkitError, Refused, suggest
 from buildkit.model.version import Version
 
 from .lookups import Entry, Places, look_up
-from .pinfile import add_release
+from .pinfile import add_releases
 
 TOOLS = Path(__file__).parent
 
@@ -58,8 +58,8 @@ def main(
         found = [release for entry in entries for release in look_up(entry, number, places)]
         if not found:
             raise Refused(f"no place in {catalog} has {recipe} {version}")
+        add_releases(pins_path(recipes, recipe), found)
         for release in found:
-            add_release(pins_path(recipes, recipe), release)
             source = release.sources[0]
             click.echo(f"{recipe} {release.version}: {source.name} {source.when.cpu} {source.when.cuda}".rstrip())
     except BuildkitError as error:

@@ -4,40 +4,59 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from buildkit.model.documents import read_document
+from buildkit.model.errors import Refused
 from buildkit.model.pins import Pins, Release, Source
 from buildkit.model.version import Version
 
 
-def add_release(path: Path, release: Release) -> None:
-    """Add the release, newest first. If it is there, add the sources that it lacks: a pin is never changed."""
-    head, *blocks = re.split(r"^(?=\[\[release\]\])", path.read_text(), flags=re.MULTILINE)
-    known = read_document(path, Pins).releases
-    texts = {old.version: block.strip() for old, block in zip(known, blocks, strict=True)}
-    old = next((old for old in known if old.version == release.version), None)
-    if old is None:
+def add_releases(path: Path, releases: Sequence[Release]) -> None:
+    """Add the releases, newest first. To one that is there, add the sources that it lacks: a pin is never changed."""
+    known = {release.version: release for release in read_document(path, Pins).releases}
+    # The comment above a release belongs to it.
+    head, *pieces = re.split(r"^((?:#.*\n)*\[\[release\]\])", path.read_text(), flags=re.MULTILINE)
+    blocks = ((start + rest).strip() for start, rest in zip(pieces[::2], pieces[1::2], strict=True))
+    texts = dict(zip(known, blocks, strict=True))
+    for release in releases:
         fields = msgspec.to_builtins(msgspec.structs.replace(release, sources=[]))
-        texts[release.version] = "\n".join(["[[release]]", *(f"{key} = {_value(v)}" for key, v in fields.items())])
-    for source in release.sources:
-        if old is None or not any((source.name, source.when) == (have.name, have.when) for have in old.sources):
-            texts[release.version] += "\n" + _source(source)
+        texts.setdefault(release.version, "\n".join(["[[release]]", *_lines(fields)]))
+        pinned = known[release.version].sources if release.version in known else []
+        for source in release.sources:
+            _check_unchanged(source, pinned)
+            if not any((source.name, source.when) == (old.name, old.when) for old in pinned):
+                texts[release.version] += "\n" + _source(source)
     ordered = sorted(texts, key=Version, reverse=True)
     path.write_text("\n\n".join([head.strip(), *(texts[version] for version in ordered)]) + "\n")
+
+
+def _check_unchanged(source: Source, pinned: Sequence[Source]) -> None:
+    digests = {url: archive.sha256 for old in pinned for archive in old.archives for url in archive.urls}
+    for archive in source.archives:
+        if (old := digests.get(archive.urls[0], archive.sha256)) != archive.sha256:
+            raise Refused(
+                f"{archive.urls[0]} has changed since it was pinned",
+                details=[f"pinned: {old}", f"now:    {archive.sha256}"],
+                hints=["find out why; to accept it, delete the old pin"],
+            )
+
+
+def _lines(fields: dict[str, Any]) -> list[str]:
+    return [f"{key} = {_value(value)}" for key, value in fields.items()]
 
 
 def _source(source: Source) -> str:
     fields = msgspec.to_builtins(source)
     archives = [f"  {_value(archive)}," for archive in fields.pop("archives")]
-    lines = [f"{key} = {_value(value)}" for key, value in fields.items()]
-    return "\n".join(["[[release.source]]", *lines, "archives = [", *archives, "]"])
+    return "\n".join(["[[release.source]]", *_lines(fields), "archives = [", *archives, "]"])
 
 
 def _value(value: Any) -> str:
     if isinstance(value, dict):
-        return "{ " + ", ".join(f"{key} = {_value(item)}" for key, item in value.items()) + " }"
+        return "{ " + ", ".join(_lines(value)) + " }"
     return json.dumps(value)
