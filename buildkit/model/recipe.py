@@ -143,4 +143,9 @@ class Recipe:
 
     @functools.cached_property
     def pins(self) -> Pins:
-        return read_document(self.folder / self.pins_file, Pins)
+        pins = read_document(self.folder / self.pins_file, Pins)
+        for release in pins.releases:
+            for index, source in enumerate(release.sources):
+                if source.path:  # relative to the file, as in buildkit.toml
+                    release.sources[index] = msgspec.structs.replace(source, path=str(self.folder / source.path))
+        return pins
