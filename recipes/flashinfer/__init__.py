@@ -69,7 +69,9 @@ class Flashinfer(Recipe):
         return notes
 
     def build(self, build: Build) -> None:
-        archs = " ".join(dict.fromkeys(arch.base + arch.suffix for arch in build.archs.cuda))
+        # It picks suffixes itself, but would stop at 12.0 with a toolkit that has no family targets.
+        spelling = {"12.0": "12.0a"} if build.cuda.version.matches("<12.9") else {}
+        archs = " ".join(spelling.get(name, name) for name in (arch.base + arch.suffix for arch in build.archs.cuda))
         # Left alone, its build backend runs pip and builds NIXL.
         env = {"FLASHINFER_CUDA_ARCH_LIST": archs, "BUILD_NVEP": "0", "FLASHINFER_BUILD_NO_PIP": "1"}
         settings = {}

@@ -224,7 +224,7 @@ def test_a_python_that_the_system_manages_is_refused_unless_the_user_allows_it(v
             (copy / path.name).symlink_to(path)
     (system / "bin").mkdir()
     variables["LD_LIBRARY_PATH"] = str(stdlib.parent)
-    python = find_python(shutil.copy(sys.executable, system / "bin" / "python"), variables)
+    python = find_python(shutil.copy(sys.executable, f"{system}/bin/python"), variables)
 
     with pytest.raises(Refused, match="managed by the system"):
         check_environment(python, variables)
