@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import importlib
 import os
 import signal
@@ -57,6 +59,9 @@ def buildkit() -> None:
 
 
 def main() -> NoReturn:
+    # Searching the modules' own objects for garbage, as they load and again at exit, takes a fifth of a no-op.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     # `docker stop` and Slurm send SIGTERM, and a closed terminal SIGHUP: both should end a build as Ctrl-C does.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:

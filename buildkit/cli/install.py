@@ -54,7 +54,8 @@ def command(dry_run: bool, as_json: bool, **given: Any) -> None:
 def _summary(session: Session, done: Installed, seconds: float) -> str:
     steps, actions = done.schedule.plan.installed, done.schedule.actions
     root = session.prefix.root
-    rows, remarks = [], []
+    rows = []
+    remarks: list[str] = []
     for step in steps:
         package = done.receipts[step.name].package
         how = "unpacked" if actions[step] == "build" and step.spec.prebuilt else _DONE[actions[step]]

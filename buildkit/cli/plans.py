@@ -43,7 +43,7 @@ def print_plan(
     err: bool,
 ) -> None:
     plan = schedule.plan
-    rows = []
+    rows: list[tuple[str, str]] = []
     if target := plan.target:
         toolkit = f"at {target.toolkit.root}" if target.toolkit else "not on this machine"
         rows.append((target.gpu, f"{target.version} (from {target.version_from}), {toolkit}"))

@@ -48,7 +48,7 @@ def preview(session: Session, request: Request) -> Preview:
     installed = {name: receipt.package for name, receipt in receipts.items()}
     plan = session.plan(request, installed=installed)
     present = (receipts[step.name] for step in plan.steps if step.name in receipts)
-    damage = {r.package.name: found for r in present if (found := session.prefix.damage(r, deep=request.force))}
+    damage = {r.package.name: lines for r in present if (lines := session.prefix.damage(r, deep=request.force))}
     if any(step.recipe is None and step.name in damage for step in plan.steps):
         plan = session.plan(request, installed=installed, damaged=frozenset(damage))
     sound = {name: package for name, package in installed.items() if name not in damage}

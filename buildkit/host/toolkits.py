@@ -86,7 +86,9 @@ def _rocm(hipcc: Path, probes: Probes) -> Toolkit | None:
     archs: list[str] = []
     if clang and folder:
         for name in (f"clang-{Version(clang[1]).major}", "clang"):
-            listed = probes.ask(Path(folder[1].strip(), name), "--target=amdgcn-amd-amdhsa", "--print-supported-cpus")
+            listed = probes.ask(
+                Path(folder[1].strip(), name), "--target=amdgcn-amd-amdhsa", "-nogpulib", "--print-supported-cpus"
+            )
             archs = archs or re.findall(r"\bgfx[\w-]+", listed)
     identity = f"{hip[1]} clang {clang[1] if clang else 'unknown'}"
     return Toolkit("rocm", root, Version(release[0] if release else hip[2]), identity, tuple(archs))

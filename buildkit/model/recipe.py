@@ -100,8 +100,12 @@ class Recipe:
     """The measured peak of one compiler."""
     replaces: bool = False
     """It takes the place of another plugin's recipe of the same name."""
-    role: Literal["", "cuda-compiler", "cuda-part", "cuda-toolkit", "host-compiler", "wheel-tools", "meson"] = ""
-    """How the core finds what it provisions. A toolkit on the machine that has all of `provides` stands for a part."""
+    role: str = ""
+    """How the core finds what it provisions: `cuda-compiler`, `host-compiler`, `wheel-tools` or `meson`.
+
+    A toolkit on the machine that has all of its `provides` stands for a `cuda-part`, unless the request names the
+    recipe that is the whole `cuda-toolkit`.
+    """
     pins_file: str = "pins.toml"
 
     def requires(self, spec: Spec) -> list[str]:

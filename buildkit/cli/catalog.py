@@ -1,0 +1,119 @@
+"""`buildkit recipes` and `info`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import click
+
+from ..engine.session import Session
+from ..model.errors import Refused
+from ..model.pins import Limit, Release, Stack
+from ..model.recipe import Recipe
+from ..model.version import Version, canonical_name
+from ..resolve.conditions import describe
+from . import common
+from .output import table
+
+
+@click.command("recipes")
+@common.base_flags
+def recipes(**given: Any) -> None:
+    """List what can be installed."""
+    session = common.open_session(given)
+    packages, tools = [], []
+    for name in session.registry.recipe_names:
+        try:
+            recipe = session.registry.recipe(name)
+            releases = _newest_first(recipe)
+        except Refused as error:
+            session.reporter.warn(error.message)
+            continue
+        if recipe.role in ("", "cuda-toolkit"):
+            packages.append((name, releases[0].version if releases else "", ",".join(recipe.gpus), recipe.summary))
+        else:
+            tools.append(name)
+    click.echo(table([("NAME", "NEWEST", "GPU", "WHAT IT IS"), *packages]))
+    click.echo()
+    click.echo(table([("Provisioned as needed:", ", ".join(tools)), ("Stacks:", ", ".join(_stacks(session)))]))
+
+
+@click.command("info")
+@click.argument("name", shell_complete=common.complete_recipes)
+@common.base_flags
+def info(name: str, **given: Any) -> None:
+    """Show a recipe's releases, options and limits, or a stack's sets."""
+    session = common.open_session(given)
+    name = canonical_name(name)
+    stacks = _stacks(session)
+    sections = _stack(stacks[name]) if name in stacks else _recipe(session.registry.recipe(name))
+    click.echo("\n\n".join(f"{title}\n{table(rows, indent='  ')}" for title, rows in sections if rows))
+
+
+def _stacks(session: Session) -> dict[str, Stack]:
+    return {**session.registry.stacks, **session.settings.project.stacks}
+
+
+def _newest_first(recipe: Recipe) -> list[Release]:
+    return sorted(recipe.pins.releases, key=lambda release: Version(release.version), reverse=True)
+
+
+def _recipe(recipe: Recipe) -> Iterator[tuple[str, list[tuple[str, ...]]]]:
+    pins = recipe.pins
+    about = {"gpu": ", ".join(recipe.gpus) or "none", "home": pins.homepage, "licence": pins.license}
+    yield f"{recipe.name}: {recipe.summary}", [row for row in about.items() if row[1]]
+    yield (
+        "Releases:",
+        [
+            (
+                release.version,
+                f"really built: {release.built}" if release.built else "pinned, but not really built by us",
+            )
+            for release in _newest_first(recipe)
+        ],
+    )
+    yield (
+        f"Options (-o {recipe.name}.NAME=VALUE):",
+        [
+            (name, f"{option.help}{_choices(option.choices)} (default: {_value(option.default)})")
+            for name, option in recipe.options.items()
+        ],
+    )
+    yield "Limits:", [(limit.name, _limit(limit)) for limit in pins.limits]
+    yield (
+        "Needs from the system:",
+        [(need.program or need.header, f"Debian: {need.debian}; RHEL: {need.rhel}") for need in pins.system],
+    )
+    yield "Variables that `buildkit env` sets:", list(recipe.provides.env.items())
+
+
+def _choices(choices: Sequence[str]) -> str:
+    return f"; from {', '.join(choices)}" if choices else ""
+
+
+def _value(value: Any) -> str:
+    return (",".join(value) if isinstance(value, list) else str(value).lower()) or "none"
+
+
+def _limit(limit: Limit) -> str:
+    ranges = (
+        f"{field} {getattr(limit, field)}"
+        for field in ("cuda", "rocm", "torch", "python", "gcc", "glibc")
+        if getattr(limit, field)
+    )
+    needs = [
+        *ranges,
+        *(" or ".join(values) for values in (limit.cpu, [f"arch {arch}" for arch in limit.arch]) if values),
+    ]
+    return f"{describe(limit.when) or 'all'}: {', '.join(needs)}. {limit.reason}"
+
+
+def _stack(stack: Stack) -> Iterator[tuple[str, list[tuple[str, ...]]]]:
+    for entry in stack.sets:
+        target = f"CUDA {entry.cuda}" if entry.cuda else f"ROCm {entry.rocm}" if entry.rocm else "any target"
+        archs = entry.arch if isinstance(entry.arch, dict) else {"any CPU": entry.arch}
+        rows: list[tuple[str, ...]] = [("packages", " ".join(entry.packages))]
+        rows += ((f"and on {cpu}", " ".join(packages)) for cpu, packages in entry.cpu_packages.items())
+        rows += ((f"archs on {cpu}", text) for cpu, text in archs.items() if text)
+        yield f"{stack.name} for {target}:", [*rows, *(("note", note) for note in entry.notes)]

@@ -1,0 +1,149 @@
+"""Look the machine over as an install would see it, and say what would stand in the way."""
+
+from __future__ import annotations
+
+import re
+import shutil
+from collections.abc import Callable, Iterator
+
+import msgspec
+
+from ..host import limits
+from ..host.toolkits import has_all
+from ..host.tools import bundled_tool
+from ..model.errors import BuildkitError
+from ..model.plan import TOOLKIT_ROLES
+from ..model.target import Gpu, Torch
+from ..model.version import Version
+from .session import Session
+
+
+class Finding(msgspec.Struct, frozen=True):
+    topic: str
+    text: str
+    problem: bool = False
+
+
+def check_up(session: Session) -> Iterator[Finding]:
+    checks: dict[str, Callable[[Session], Iterator[Finding]]] = {
+        "machine": _machine,
+        "compiler": _compilers,
+        "toolkit": _toolkits,
+        "plugins": _plugins,
+        "prefix": _prefix,
+        "python": _python,
+        "sharing": _sharing,
+    }
+    for topic, check in checks.items():
+        try:
+            yield from check(session)
+        except BuildkitError as error:
+            yield Finding(topic, "; ".join([error.message, *error.hints]), problem=True)
+
+
+def _machine(session: Session) -> Iterator[Finding]:
+    machine = session.machine
+    share = f"{limits.cores()} cores and {limits.memory_bytes() / 1024**3:.1f} GiB for builds"
+    yield Finding("machine", f"{machine.cpu}, glibc {machine.glibc}, {share}")
+    yield Finding("gpus", str(machine.gpus) or "none, and none is needed")
+    for name in ("cmake", "ninja", "patchelf", "sccache"):
+        bundled_tool(name)
+    for name in ("make", "git"):
+        if not shutil.which(name):
+            yield Finding(name, f"not found, and some recipes need it: install the package {name}", problem=True)
+
+
+def _compilers(session: Session) -> Iterator[Finding]:
+    found: dict[str, str] = {}
+    for compiler in session.machine.compilers():
+        found.setdefault(str(compiler), f"{compiler} at {compiler.cxx}")
+    yield Finding("compiler", ", ".join(found.values()) or "none: a gcc is provisioned when needed")
+
+
+def _toolkits(session: Session) -> Iterator[Finding]:
+    registry = session.registry
+    parts = [registry.recipe(name) for role in TOOLKIT_ROLES for name in registry.with_role(role)]
+    absent: dict[Gpu, str] = {"cuda": "none: --cuda provisions one", "rocm": "none"}
+    for gpu, nothing in absent.items():
+        toolkits = session.machine.toolkits(gpu)
+        for how, toolkit in toolkits.items():
+            lacking = [part.name for part in parts if gpu == "cuda" and not has_all(toolkit, part.provides)]
+            rest = f"; it lacks {', '.join(lacking)}, which are provisioned when needed" if lacking else ""
+            yield Finding(gpu, f"{toolkit.version} at {toolkit.root} ({how}){rest}")
+        if not toolkits:
+            yield Finding(gpu, nothing)
+
+
+def _plugins(session: Session) -> Iterator[Finding]:
+    registry = session.registry
+    yield Finding("origins", ", ".join(session.allowed_origins) or "none")
+    offered = (
+        f"{len(registry.recipe_names)} recipes, {len(registry.stacks)} stacks, {len(registry.remotes)} kinds of remote"
+    )
+    yield Finding("plugins", f"{len(registry.plugins)} loaded, with {offered}")
+    for plugin, why in registry.broken.items():
+        yield Finding("plugins", f"{plugin} is broken: {why}", problem=True)
+    for name in registry.recipe_names:
+        registry.recipe(name)
+
+
+def _prefix(session: Session) -> Iterator[Finding]:
+    prefix = session.prefix
+    receipts = prefix.receipts()
+    yield Finding("installed", ", ".join(f"{name} {r.package.version}" for name, r in receipts.items()) or "nothing")
+    for name, receipt in receipts.items():
+        if prefix.damage(receipt, deep=False):
+            yield Finding("installed", f"{name} is damaged: `buildkit verify` names the files", problem=True)
+    prefix.check_writable()
+
+
+def _python(session: Session) -> Iterator[Finding]:
+    try:
+        python = session.machine.python
+    except BuildkitError:
+        if session.settings.python:
+            raise
+        yield Finding("python", "none, and only wheels need one")
+        return
+    yield Finding("python", f"{python.version} at {python.executable}")
+    if not (torch := python.torch):
+        yield Finding("torch", "none there")
+        return
+    built_for = f"CUDA {torch.cuda}" if torch.cuda else f"ROCm {torch.rocm}" if torch.rocm else "the CPU"
+    yield Finding("torch", f"{torch.version}, for {built_for}")
+    pins = _nvidia_pins(torch)
+    for name, receipt in session.prefix.receipts().items():
+        package = receipt.package
+        own = getattr(torch, package.gpu) if package.gpu else ""
+        if own and Version(own).series != package.toolkit:
+            yield Finding(
+                "torch", f"the prefix has {name} for {package.gpu} {package.toolkit}, not {built_for}", problem=True
+            )
+        if name in pins:
+            requirement, version = pins[name]
+            if Version(package.version).matches(f"=={version}") or Version(version).matches(f"=={package.version}"):
+                yield Finding("torch", f"the prefix's {name} {package.version} agrees with {requirement}")
+            else:
+                text = (
+                    f"the prefix has {name} {package.version}, but torch pins {requirement}: install {name}=={version}"
+                )
+                yield Finding("torch", text, problem=True)
+
+
+def _nvidia_pins(torch: Torch) -> dict[str, tuple[str, str]]:
+    """Return torch's exact pins on NVIDIA's wheels, by the names that recipes may have for them."""
+    pins: dict[str, tuple[str, str]] = {}
+    for line in torch.requires:
+        if match := re.match(r"(nvidia-([a-z-]+?)(?:-cu\d+)?)\s*\(?==\s*([\d.]*\d)", line.lower().replace("_", "-")):
+            pins |= dict.fromkeys((match[2], match[2].removeprefix("cuda-")), (f"{match[1]}=={match[3]}", match[3]))
+    return pins
+
+
+def _sharing(session: Session) -> Iterator[Finding]:
+    settings = session.settings
+    if settings.remotes:
+        yield from (Finding("remote", line) for line in session.remotes.describe())
+    if settings.farm or settings.compile_cache:
+        from ..build.farm import describe
+
+        yield from (Finding("farm", line) for line in describe(settings))

@@ -1,0 +1,127 @@
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from buildkit import Option, Recipe, Refused
+from buildkit.model.pins import Archive, Pins, Release, Source
+from buildkit.model.plan import Request
+from buildkit.model.version import Requirement, Version
+
+NAMES = ["aa", "bb", "cc", "dd"]
+VERSIONS = ["1.0", "2.0", "3.0"]
+shared_fixtures = settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
+
+
+class Made(Recipe):
+    options = {"flavour": Option(default="plain", help=""), "parts": Option(default=[], help="")}
+
+    def __init__(self, name, needs, *, built=(), gpus=(), sha256="0" * 64, url="file:///a.tgz", prebuilt=False):
+        self.name, self.needs, self.gpus = name, needs, gpus
+        sources = [Source(archives=[Archive(url=url, sha256=sha256)], prebuilt=prebuilt)]
+        self.pins = Pins(releases=[Release(version=v, sources=sources, built="here" * (v in built)) for v in needs])
+
+    def requires(self, spec):
+        return self.needs[str(spec.version)]
+
+
+def requirements(names):
+    ranges = st.sampled_from(["", "", ">=2", "<3", "==1.0", "!=2.0"])
+    return st.lists(st.builds(str.__add__, st.sampled_from(names), ranges), max_size=2) if names else st.just([])
+
+
+worlds = st.fixed_dictionaries(
+    {
+        name: st.dictionaries(st.sampled_from(VERSIONS), requirements(NAMES[index + 1 :]), min_size=1)
+        for index, name in enumerate(NAMES)
+    }
+)
+
+
+def satisfied(world, request, chosen):
+    wanted = [*request, *(text for name, version in chosen.items() for text in world[name][version])]
+    return all(r.name in chosen and Version(chosen[r.name]).matches(r.versions) for r in map(Requirement.parse, wanted))
+
+
+def every_choice(world):
+    choices = [{}]
+    for name, releases in world.items():
+        choices += [{**choice, name: version} for choice in choices for version in releases]
+    return choices
+
+
+@shared_fixtures
+@given(worlds, requirements(NAMES).filter(bool))
+def test_a_plan_meets_every_constraint_and_a_refusal_means_that_none_could(session_for, world, wanted):
+    session = session_for(*(Made(name, needs) for name, needs in world.items()))
+    try:
+        plan = session.plan(Request(specs=wanted))
+    except Refused:
+        assert not any(satisfied(world, wanted, choice) for choice in every_choice(world))
+        return
+    assert satisfied(world, wanted, {step.name: str(step.spec.version) for step in plan.installed})
+    for index, step in enumerate(plan.steps):
+        assert set(step.needs) <= set(plan.steps[:index])
+
+
+def test_a_release_that_was_really_built_is_preferred_to_a_newer_one(session_for):
+    session = session_for(Made("aa", dict.fromkeys(VERSIONS, ()), built=["2.0"]))
+    assert [str(session.plan(Request(specs=[spec])).steps[0]) for spec in ("aa", "aa!=2")] == ["aa 2.0", "aa 3.0"]
+
+
+def test_a_circle_and_an_endless_chain_are_refused(session_for):
+    with pytest.raises(Refused, match="circle"):
+        session_for(Made("aa", {"1": ["bb"]}), Made("bb", {"1": ["aa"]})).plan(Request(specs=["aa"]))
+    chain = [Made(f"link{n}", {"1": [f"link{n + 1}"] if n < 256 else []}) for n in range(257)]
+    with pytest.raises(Refused, match="limit of 256"):
+        session_for(*chain).plan(Request(specs=["link0"]))
+
+
+KEYED = {
+    "version": ["1.0", "2.0"],
+    "sha256": ["0" * 64, "1" * 64],
+    "flavour": ["plain", "sweet"],
+    "arch": ["8.0", "8.0+PTX", "8.0;9.0"],
+    "cuda": ["12.6", "12.8"],
+    "passed": ["-O1", "-O2"],
+    "dependency": ["1.0", "2.0"],
+    "patch": ["one", "two"],
+}
+UNKEYED = {
+    "prefix": ["a", "b"],
+    "jobs": [1, 7],
+    "launcher": ["none", "sccache"],
+    "url": ["file:///a.tgz", "file:///b.tgz"],
+    "other_variable": ["x", "y"],
+    "parts": ["a,b", "b, a,"],
+    "patch_name": ["x.patch", "y.patch"],
+}
+
+
+def choices(table):
+    return st.fixed_dictionaries({name: st.sampled_from(values) for name, values in table.items()})
+
+
+@shared_fixtures
+@given(choices(KEYED), choices(UNKEYED), choices(UNKEYED), st.sampled_from(list(KEYED)))
+def test_a_key_changes_with_each_keyed_input_and_with_no_other(session_for, tmp_path, keyed, one, other, changed):
+    def key(**given):
+        (tmp_path / given["patch_name"]).write_text(given["patch"])
+        (tmp_path / "buildkit.toml").write_text(f"[package.aa]\npatches = ['{given['patch_name']}']")
+        session = session_for(
+            Made("aa", {"1.0": ["bb"], "2.0": ["bb"]}, gpus=["cuda"], sha256=given["sha256"], url=given["url"]),
+            Made("bb", {given["dependency"]: []}),
+            environ={"CFLAGS": given["passed"], "NCCL_VERSION": given["other_variable"]},
+            pass_env="CFLAGS",
+            **{name: given[name] for name in ("arch", "cuda", "prefix", "jobs", "launcher")},
+        )
+        options = {"aa.flavour": given["flavour"], "aa.parts": given["parts"]}
+        return session.plan(Request(specs=[f"aa=={given['version']}"], options=options)).installed[-1].key
+
+    different = next(value for value in KEYED[changed] if value != keyed[changed])
+    assert key(**keyed, **one) == key(**keyed, **other) != key(**{**keyed, changed: different}, **one)
+
+
+@pytest.mark.parametrize("kind", [{"gpus": ()}, {"gpus": ["cuda"], "prebuilt": True}])
+def test_archs_are_no_part_of_the_key_of_cpu_code_or_of_a_vendors_binary(session_for, kind):
+    sessions = (session_for(Made("aa", {"1": []}, **kind), cuda="12.8", arch=arch) for arch in ("8.0", "9.0"))
+    assert len({session.plan(Request(specs=["aa"])).installed[-1].key for session in sessions}) == 1
