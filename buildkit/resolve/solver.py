@@ -51,7 +51,9 @@ class Solver(resolvelib.AbstractProvider[Requirement, Candidate, str]):
         fitting = sorted((c.spec.version for c in pinned if not c.problems), reverse=True)
         others = [f"these releases of {name} fit: {', '.join(map(str, fitting))}"] if fitting else []
         if in_range:
-            first, *rest = min(in_range, key=lambda candidate: len(candidate.problems)).problems
+            # A release with no fitting source would hide the reasons that the others share.
+            nearest = min(in_range, key=lambda candidate: (not candidate.sources, len(candidate.problems)))
+            first, *rest = nearest.problems
             return [Refused(first.message, details=first.details, hints=[*first.hints, *others]), *rest]
         ranges = " and ".join(dict.fromkeys(r.versions for r in wanted if r.versions))
         of_stack = f", as the stack {self._context.settings.stack} asks" if len(wanted) > len(requirements) else ""
