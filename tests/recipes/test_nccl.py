@@ -1,0 +1,116 @@
+"""The NCCL recipe. The stand-in source proves only that the recipe's variables arrive; `real` builds NCCL itself."""
+
+import re
+import shutil
+
+import pytest
+
+from buildkit_recipes.nccl import kernels
+
+MAKEFILE = """\
+# Like NCCL, this names the toolkit's headers before its own.
+src.install:
+	mkdir -p $(BUILDDIR) $(PREFIX)/lib/pkgconfig $(PREFIX)/include
+	$(CXX) -fPIC -I $(CUDA_INC) -I $(CUDA_INC)/cccl -Iinclude -c host.cc -o $(BUILDDIR)/host.o
+	$(NVCC) -ccbin $(CXX) $(NVCC_GENCODE) -Xcompiler -fPIC -c device.cu -o $(BUILDDIR)/device.o
+	$(CXX) -shared $(BUILDDIR)/*.o -L$(CUDA_LIB) -lcudart_static -lpthread -lrt -ldl -o $(PREFIX)/lib/libnccl.so
+	ar cr $(PREFIX)/lib/libnccl_static.a $(BUILDDIR)/*.o
+	touch $(PREFIX)/lib/pkgconfig/nccl.pc
+	echo "// $(ONLY_FUNCS)" > $(PREFIX)/include/nccl.h
+"""
+STAND_IN = {
+    "Makefile": MAKEFILE,
+    "LICENSE.txt": "",
+    "include/nccl_net.h": "#define NET 10\n",
+    "host.cc": '#include <cuda.h>\n#include "nccl_net.h"\nint net = NET;\n',
+    "device.cu": "__global__ void send(int *x) { *x = 1; }\n",
+}
+VERSION_PROGRAM = (
+    '#include <nccl.h>\n#include <stdio.h>\nint main(void) { int v; ncclGetVersion(&v); printf("%d", v); }\n'
+)
+UPSTREAM = {"BUILDKIT_ORIGINS": "upstream,pypi,conda-forge,debian"}
+
+
+def selects(entries, name):
+    """Judge a kernel's name as NCCL's generator does."""
+    return bool(re.match(kernels.pattern(entries).replace("*", "[^ ]*") + "$", name, re.IGNORECASE))
+
+
+def version_by_pkg_config(project):
+    project.write({"version.c": VERSION_PROGRAM})
+    return (
+        project.run("run", "--", "sh", "-c", "cc version.c $(pkg-config --cflags --libs nccl) && ./a.out").ok().stdout
+    )
+
+
+@pytest.mark.parametrize(
+    "entries", [["Reduce Sum", "SendRecv"], ["reduce  sum|sendrecv"], ["Reduce Sum * * *; SendRecv,"]]
+)
+def test_kernels_takes_all_that_start_with_its_words_and_no_other(entries):
+    assert kernels.mistakes(entries) == []
+    assert selects(entries, "Reduce Sum f32 RING LL128")
+    assert selects(entries, "SendRecv")
+    assert not selects(entries, "Reduce SumPostDiv u8 RING LL")
+    assert not selects(entries, "ReduceScatter Sum f32 RING LL")
+
+
+@pytest.mark.parametrize(
+    ("value", "advice"),
+    [
+        ("AllReduse", "must start with one of SendRecv"),
+        ("AllReduce Sum float", "f32"),
+        ("Broadcast TREE", "RING"),
+        ("SendRecv RING", "at most 0"),
+        ('SendRecv"; touch "x', "cannot read"),
+    ],
+)
+def test_a_kernel_that_nccl_does_not_have_is_refused_before_any_download(project, value, advice):
+    result = project.run("install", "nccl", "--cuda", "12.8", "--arch", "9.0", "-o", f"nccl.kernels={value}")
+
+    assert result.exit_code == 2
+    assert advice in result.stderr
+
+
+def test_nvidias_wheel_cannot_give_the_static_library(project):
+    result = project.run("install", "nccl", "--cuda", "12.8", "-o", "nccl.prebuilt=true", "-o", "nccl.static=true")
+
+    assert result.exit_code == 2
+    assert "nccl.static needs a build from source" in result.stderr
+
+
+def test_a_release_older_than_cuda_13_is_refused_for_it(project):
+    result = project.run("install", "nccl==2.26.2-1", "--cuda", "13.0", "--arch", "9.0")
+
+    assert result.exit_code == 2
+    assert "--ignore-limit cuda-13" in result.stderr
+
+
+def test_prebuilt_plans_no_compiler(project):
+    result = project.run("install", "nccl", "--cuda=12.8", "-o", "nccl.prebuilt=true", "--dry-run", env=UPSTREAM).ok()
+
+    assert "nvidia_nccl_cu12" in result.stdout
+    assert "cuda-nvcc" not in result.stdout
+
+
+def test_the_sources_own_header_wins_over_an_old_one_in_the_toolkit(online, tmp_path):
+    toolkit = tmp_path / "cuda"
+    online.run("install", "cuda-nvcc", "--cuda", "12.8", "--prefix", toolkit).ok()
+    (toolkit / "include/nccl_net.h").write_text("#error the toolkit's old copy was read\n")
+    options = {"kernels": ["AllReduce Sum f32"]}
+    online.configure(package={"nccl": {"version": "2.29.7", **online.archive("nccl", STAND_IN), "options": options}})
+    env = {"BUILDKIT_CUDA_HOME": str(toolkit), "BUILDKIT_CACHE_DIR": str(tmp_path / "cache")}
+
+    result = online.run("install", "nccl", "--arch", "8.0", env=env).ok()
+
+    assert "does nothing" in result.stderr
+    assert (online.prefix / "include/nccl.h").read_text() == "// (AllReduce Sum f32)( .+)?\n"
+    assert not (online.prefix / "lib/libnccl_static.a").exists()
+    shutil.rmtree(toolkit)
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("option", ["prebuilt=true", "kernels=SendRecv"])
+def test_a_program_links_real_nccl_by_pkg_config(online, option):
+    online.run("install", "nccl==2.29.7", "--cuda", "12.8", "--arch", "8.0", "-o", f"nccl.{option}").ok()
+
+    assert version_by_pkg_config(online) == "22907"
