@@ -32,7 +32,6 @@ if TYPE_CHECKING:
 _KILLED_STATUSES = (-9, 137)
 _TINY_KERNEL = "__global__ void trial(float *x) { x[threadIdx.x] = sqrtf(x[0]); }\n"
 _TINY_FILES = {
-    None: ("trial.c", "int trial(void) { return 0; }\n"),
     "cuda": ("trial.cu", f"#include <math.h>\n{_TINY_KERNEL}"),
     "rocm": ("trial.hip", f"#include <hip/hip_runtime.h>\n{_TINY_KERNEL}"),
 }
@@ -163,21 +162,21 @@ class PackageRunner:
             self._resumes += 1
 
     def trial(self, *, toolkit: Toolkit | None, compiler: Compiler, archs: Archs, env: Mapping[str, str]) -> None:
-        """Compile one tiny file, to learn in a second what would otherwise show deep in the build."""
-        name, text = _TINY_FILES[toolkit.gpu if toolkit else None]
+        """Compile one tiny GPU file, to learn in a second what would otherwise show deep in the build."""
+        if toolkit is None:  # the host compiler has been probed, and the launcher falls back file by file
+            return
+        name, text = _TINY_FILES[toolkit.gpu]
         folder = self._scripts.launcher.parent
         (folder / name).write_text(text)
-        argv = [str(toolkit.compiler if toolkit else compiler.cc), "-c", name, "-o", "trial.o"]
-        if toolkit:
-            argv += [*archs.flags, *(["-ccbin", str(compiler.cxx)] if toolkit.gpu == "cuda" else [])]
+        host = ["-ccbin", str(compiler.cxx)] if toolkit.gpu == "cuda" else []
+        argv = [str(toolkit.compiler), "-c", name, "-o", "trial.o", *archs.flags, *host]
         status, findings = self._attempt([str(self._scripts.launcher), *argv], folder, env)
         if status:
-            tools = f"{toolkit.compiler.name} {toolkit.version} with {compiler}" if toolkit else str(compiler)
+            tools = f"{toolkit.compiler.name} {toolkit.version} with {compiler}"
             message = f"cannot build {self._label}: {tools} fails on a tiny file"
             error = self._failure(message, argv, folder, env, status, findings)
             error.hints = error.hints or [
-                "choose other compilers with BUILDKIT_CC and BUILDKIT_CXX",
-                *([f"or another toolkit with --{toolkit.gpu}"] if toolkit else []),
+                f"choose another toolkit with --{toolkit.gpu}, or host compilers with BUILDKIT_CC and BUILDKIT_CXX"
             ]
             raise error
         if self._report_bypasses("a tiny file", f"so {self._label} is built without it"):

@@ -105,13 +105,13 @@ def test_a_compiler_that_sccache_does_not_know_still_runs(bench):
     assert "Compiler not supported" in (bench.root / "tiny.log").read_text()
 
 
-def test_a_launcher_that_fails_on_the_tiny_file_costs_one_warning_and_is_not_asked_again(bench, monkeypatch):
+def test_a_launcher_that_fails_on_the_tiny_file_costs_one_warning_and_is_not_asked_again(bench, cuda, monkeypatch):
     calls = bench.root / "calls"
     bench.write("bin/ccache", f"#!/bin/sh\necho called >>{calls}; echo 'error: confused' >&2; exit 1\n")
     monkeypatch.setenv("PATH", f"{bench.root / 'bin'}:{os.environ['PATH']}")
     bench.write("tiny/one.c", "int one;\n")
     with bench.building(launcher="ccache") as runner:
-        runner.trial(toolkit=None, compiler=bench.compiler, archs=Archs(), env=bench.env)
+        runner.trial(toolkit=cuda, compiler=bench.compiler, archs=Archs([SM90]), env=bench.env)
         bench.run(runner, runner.launcher, bench.compiler.cc, "-c", "one.c")
     assert (bench.root / "tiny/one.o").exists() and calls.read_text() == "called\n"
     assert len(bench.heard.warnings) == 1 and "ccache fails on a tiny file" in bench.heard.warnings[0]
@@ -127,7 +127,7 @@ def test_a_server_that_cannot_start_costs_one_warning(bench, monkeypatch):
 def test_a_server_that_dies_half_way_costs_one_warning(bench):
     bench.write("tiny/one.c", "int one;\n")
     with bench.building(launcher="sccache") as runner:
-        runner.trial(toolkit=None, compiler=bench.compiler, archs=Archs(), env=bench.env)
+        bench.run(runner, runner.launcher, bench.compiler.cc, "-c", "one.c", "-o", "first.o")
         server = bench.shop.cache._server
         server.send_signal(signal.SIGKILL)
         server.wait()
