@@ -84,8 +84,8 @@ class Changes:
             elif os.path.lexists(place):
                 self._blocked.append(f"{gap} must be a folder, but is not")
         files = ((name, entry) for name, entries in new.items() for entry in entries if entry.kind != "dir")
-        for place, (name, entry) in {self.layout.reach(e.path): (name, e) for name, e in files}.items():
-            if place:
+        for place, (name, entry) in {self.layout.place(e.path): (name, e) for name, e in files}.items():
+            if self.layout.reach(entry.path):
                 self.journal.arriving.append(entry.path)
                 if os.path.lexists(place):
                     self._make_room(place, name, entry)

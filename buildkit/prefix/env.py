@@ -127,12 +127,20 @@ def _modulefile(environment: _Environment) -> Iterable[str]:
     """Write Tcl, which both Lmod and Environment Modules read."""
 
     def quote(text: str) -> str:
-        return '"' + re.sub(r'["\\$\[\]{}]', r"\\\g<0>", text) + '"'
+        text = re.sub(r'["\\$\[\]{}]', r"\\\g<0>", text)
+        # Lmod reads the file as Latin-1.
+        return '"' + re.sub("[\x80-\uffff]", lambda found: f"\\u{ord(found[0]):04x}", text) + '"'
 
     yield "#%Module1.0"
     for name, folders in environment.paths.items():
         for folder in reversed(folders):
-            yield f"prepend-path {name} {quote(folder)}"
+            line = f"prepend-path {name} {quote(folder)}"
+            if (for_lua := re.sub(r'["\\]', r"\\\g<0>", folder)) != folder:
+                # Lmod pastes this value into a Lua string as it is, so it needs Lua's escapes as well.
+                for_lmod = f"prepend-path {name} {quote(for_lua)}"
+                is_lmod = '[info exists env(ModuleTool)] && $env(ModuleTool) eq "Lmod"'
+                line = f"if {{{is_lmod}}} {{{for_lmod}}} else {{{line}}}"
+            yield line
     for name, value in environment.values.items():
         yield f"setenv {name} {quote(value)}"
 

@@ -73,7 +73,9 @@ class Transaction:
     def begin(self) -> None:
         with new_file(str(self._own / DRAFT), sync=True) as target:
             write_all(target, seal(self._journal))
-        sync([self._layout.root])
+        sync([self._layout.root, str(self._own)])
+        with suppress(PermissionError):  # a new prefix's own name; the folder above may be closed to us
+            sync([os.path.dirname(self._layout.root)])
         self._enter(DRAFT, STAGING)
         if self._journal.lib_link:
             os.symlink("lib64", self._layout.place("lib"))

@@ -16,9 +16,13 @@ from ..model.records import Entry, Usage
 from ..model.report import Reporter
 from ..store.artifact import OWN_FOLDER, Artifact
 from ..store.files import CHUNK_BYTES, make_folder, threads
+from .journal import DONE, MOVING, STATES, settle
+from .layout import Layout
 from .receipt import Ledger, Receipt, difference, package_names, read_ledger, receipt_paths
 
 __all__ = ["Prefix", "Receipt"]
+
+_ANOTHER = "choose another folder with --prefix"
 
 
 class Prefix:
@@ -80,8 +84,6 @@ class Prefix:
 
     def foreign(self, paths: Iterable[str], *, package: str) -> list[str]:
         """Return those of the paths that exist and are not the package's."""
-        from .layout import Layout
-
         ledger = self._last or self._ledger()
         if package in ledger.lost:
             return []  # the transaction compares contents
@@ -125,15 +127,13 @@ class Prefix:
         force: bool = False,
     ) -> None:
         """Install, remove and update receipts: all of it, or on any error none. Installing a name replaces it."""
-        from .journal import DONE
         from .staging import transact
 
         with self.locked():
             self._recover()
             ledger = self._ledger()
-            if force or not (lost := sorted(ledger.lost.intersection(remove))):
-                self._last = None
-            else:
+            self._last = None
+            if not force and (lost := sorted(ledger.lost.intersection(remove))):
                 raise Refused(
                     f"the receipt of {lost[0]} is damaged, so its files are not known",
                     hints=[f"mend it first with: buildkit install {lost[0]}"],
@@ -158,7 +158,7 @@ class Prefix:
         try:
             while True:
                 before = self._snapshot()
-                if any(name.startswith("journal.") for name in before[1] - set(_receipt_files(before[1]))):
+                if before[1].intersection(STATES):
                     before = self._after_recovery()
                 elif before[0] and not package_names(before[1]) and not self._held:
                     self._sweep()
@@ -182,8 +182,6 @@ class Prefix:
             return 0, set()
 
     def _after_recovery(self) -> tuple[int, set[str]]:
-        from .journal import MOVING
-
         try:
             with self.locked():
                 self._recover()
@@ -195,8 +193,6 @@ class Prefix:
         return self._snapshot()
 
     def _recover(self) -> None:
-        from .journal import DONE, settle
-
         try:
             state = settle(self.root)
         except OSError as error:
@@ -208,8 +204,6 @@ class Prefix:
             self._reporter.note(f"{'finished' if state == DONE else 'undid'} an interrupted change of {self.root}")
 
     def _settle_or_warn(self) -> bool:
-        from .journal import settle
-
         try:
             settle(self.root)
         except OSError as error:
@@ -243,10 +237,3 @@ class Prefix:
             for folder in (self._own, *made):
                 if folder.exists():
                     os.rmdir(folder)
-
-
-_ANOTHER = "choose another folder with --prefix"
-
-
-def _receipt_files(names: Iterable[str]) -> list[str]:
-    return [name for name in names if package_names([name])]

@@ -177,11 +177,7 @@ class Store:
     @contextmanager
     def in_use(self) -> Iterator[None]:
         """Keep pruning away from what this run needs. In a group's cache, the group may write what the run makes."""
-        with ExitStack() as held:
-            with suppress(OSError):
-                if self.cache_dir.stat().st_mode & (shared := stat.S_ISGID | stat.S_IWGRP) == shared:
-                    held.callback(os.umask, umask := os.umask(0o077))
-                    os.umask(umask & ~0o070)
+        with self.shared_with_group(), ExitStack() as held:
             with suppress(NotWritable):
                 held.enter_context(lock(self.runs_lock, what="the cache", reporter=self._reporter, shared=True))
             self._pins, self._pinned = held, set()
@@ -189,6 +185,16 @@ class Store:
                 yield
             finally:
                 self._pins = None
+
+    @contextmanager
+    def shared_with_group(self) -> Iterator[None]:
+        """Open the umask to the group, if the cache's folder has `g+ws`. Compilers and their caches inherit it."""
+        with ExitStack() as restore:
+            with suppress(OSError):
+                if self.cache_dir.stat().st_mode & (shared := stat.S_ISGID | stat.S_IWGRP) == shared:
+                    restore.callback(os.umask, umask := os.umask(0o077))
+                    os.umask(umask & ~0o070)
+            yield
 
     @property
     def runs_lock(self) -> Path:

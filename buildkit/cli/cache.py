@@ -1,0 +1,97 @@
+"""`buildkit cache` and `cache prune`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from ..build.tree import build_root
+from ..model.errors import Refused
+from ..settings import values
+from ..store import prune as pruning
+from . import common, sharing
+from .output import print_json, table
+
+_SECONDS = {"hour": 3600, "day": 86400, "week": 7 * 86400}
+
+
+@click.group("cache", invoke_without_command=True)
+@common.json_flag
+@common.base_flags
+@click.pass_context
+def command(context: click.Context, as_json: bool, **given: Any) -> None:
+    """Show the cache's size, prune it, or share it."""
+    if name := context.invoked_subcommand:
+        if as_json or any(given.values()):
+            raise click.UsageError(f"flags go after `cache {name}`", context)
+        return
+    settings = common.open_session(given).settings
+    found = pruning.items(settings.cache_dir, build_root(settings.build_dir))
+    parts = {part: [item for item in found if item.part == part] for part in pruning.PARTS}
+    if as_json:
+        rows = [{"name": part, "items": len(items), "bytes": _total(items)} for part, items in parts.items()]
+        print_json(cache=settings.cache_dir, bytes=_total(found), parts=rows)
+    else:
+        click.echo(f"{settings.cache_dir} holds {_size(_total(found))}")
+        click.echo(table(((part, _size(_total(items)), _count(items)) for part, items in parts.items()), indent="  "))
+
+
+@command.command("prune")
+@click.option("--older-than", metavar="AGE", help="Remove what has not been used for this long, as in 12h, 30d or 2w.")
+@click.option("--max-size", metavar="SIZE", help="Remove the longest unused until the cache fits, as in 50G.")
+@click.option("--all", "everything", is_flag=True, help="Remove all that no run is using.")
+@click.option("--dry-run", is_flag=True, help="Show what would go, and stop.")
+@common.base_flags
+def prune(older_than: str | None, max_size: str | None, everything: bool, dry_run: bool, **given: Any) -> None:
+    """Free disk space, by default of what has not been used for 30 days.
+
+    No prefix needs the cache, and a run in progress keeps all that it uses.
+    """
+    max_bytes = None if max_size is None else values.read(values.size, max_size, where="--max-size")
+    if older_than is None and max_size is None:
+        older_than = "30d"
+    max_age_s = None if older_than is None else _age(older_than)
+    session = common.open_session(given)
+    result = pruning.prune(
+        session.store,
+        build_root(session.settings.build_dir),
+        max_age_s=max_age_s,
+        max_bytes=0 if everything else max_bytes,
+        dry_run=dry_run,
+    )
+    for item in result.removed:
+        (click.echo if dry_run else session.reporter.debug)(str(item.path))
+    verb = "Would remove" if dry_run else "Removed"
+    click.echo(
+        f"{verb} {_count(result.removed)} of {_size(_total(result.removed))}, leaving {_size(result.left_bytes)}."
+    )
+    if result.kept:
+        why = "a run in progress may need them, or they are another user's"
+        session.reporter.note(f"Kept {_count(result.kept)} of {_size(_total(result.kept))}: {why}.")
+
+
+command.add_command(sharing.push)
+command.add_command(sharing.keygen)
+
+
+def _age(text: str) -> float:
+    if match := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?)\s*([a-z]+)", values.unquoted(text).lower()):
+        for unit, seconds in _SECONDS.items():
+            if match[2] in (unit[0], unit, f"{unit}s"):
+                return float(match[1]) * seconds
+    raise Refused(f"--older-than: cannot read {text!r} as an age", hints=["give hours, days or weeks: 12h, 30d, 2w"])
+
+
+def _total(items: Sequence[pruning.Item]) -> int:
+    return sum(item.size_bytes for item in items)
+
+
+def _count(items: Sequence[pruning.Item]) -> str:
+    return f"{len(items)} item{'' if len(items) == 1 else 's'}"
+
+
+def _size(size_bytes: int) -> str:
+    return f"{size_bytes / 1024**3:.1f} GiB" if size_bytes >= 1024**3 else f"{size_bytes / 1024**2:.1f} MiB"

@@ -1,0 +1,134 @@
+"""Measure the cache, and remove what was used longest ago without taking anything from a run in progress.
+
+A run holds a lock on each artifact and build tree that it uses, so the others can always go. The rest of the cache
+is pruned only while no run is in progress.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import msgspec
+
+from ..locks import try_lock
+from ..model.errors import BuildkitError
+from .artifact import is_name
+from .files import remove_tree
+from .store import Store
+
+_HEX = "[0-9a-f]"
+PARTS = {
+    "store": (f"*/{_HEX}*",),
+    "downloads": (f"{_HEX * 64}*", "unpinned.part"),
+    "git": (f"{_HEX * 40}*.pack*",),
+    "build": ("*",),
+    "logs": (f"*-{_HEX * 12}.log",),
+    "sccache": (f"{_HEX}/{_HEX}/*", "preprocessor/*/*/*/*"),
+    "ccache": (f"{_HEX}/{_HEX}/*",),
+    "probes": (f"{_HEX * 32}*",),
+}
+"""Each folder of the cache, with the globs of the items that are pruned one by one. Nothing else is ever removed."""
+
+
+class Item(msgspec.Struct, frozen=True):
+    part: str
+    path: Path
+    size_bytes: int
+    used: float
+
+
+class Pruned(msgspec.Struct):
+    removed: list[Item] = []
+    kept: list[Item] = []
+    """Those that were due, but are in use or not this user's to remove."""
+    left_bytes: int = 0
+
+
+def items(cache_dir: Path, build_root: Path) -> list[Item]:
+    """Return all that the cache holds, the longest unused first."""
+    found = []
+    for part, patterns in PARTS.items():
+        folder = build_root if part == "build" else cache_dir / part
+        for path in (path for pattern in patterns for path in folder.glob(pattern)):
+            with suppress(FileNotFoundError, PermissionError):
+                if _is_ours(part, path):
+                    statuses = list(_statuses(path))
+                    used = statuses[0].st_mtime if part == "store" else max(status.st_mtime for status in statuses)
+                    found.append(Item(part, path, sum(status.st_blocks for status in statuses) * 512, used))
+    return sorted(found, key=lambda item: item.used)
+
+
+def prune(
+    store: Store, build_root: Path, *, max_age_s: float | None, max_bytes: int | None, dry_run: bool = False
+) -> Pruned:
+    """Remove what has been unused for longer than an age, then the longest unused until the cache fits a size."""
+    found = items(store.cache_dir, build_root)
+    result = Pruned(left_bytes=sum(item.size_bytes for item in found))
+    if not found and not store.root.exists():
+        return result
+    oldest = time.time() - max_age_s if max_age_s is not None else 0
+
+    # Items only move while the lock is held. Deleting them takes long, and a new run need not wait for that.
+    with store.shared_with_group(), store.scratch() as trash, try_lock(store.runs_lock) as idle:
+        if idle and not dry_run:
+            _sweep(store, trash)
+        for number, item in enumerate(found):
+            if item.used > oldest and (max_bytes is None or 0 < result.left_bytes <= max_bytes):
+                break
+            with ExitStack() as held:
+                try:
+                    path = _lock_of(store, item)
+                    free = held.enter_context(try_lock(path)) if path else idle
+                    if free and not dry_run:
+                        _take(item.path, trash / str(number))
+                except (OSError, BuildkitError):
+                    free = False
+            (result.removed if free else result.kept).append(item)
+            result.left_bytes -= item.size_bytes if free else 0
+    return result
+
+
+def _is_ours(part: str, path: Path) -> bool:
+    """The cache may have been set to a folder that holds other things, such as a `build` of the user's own."""
+    if part == "store":
+        return is_name(path.parent.name) and (path / "files").is_dir()
+    if part == "build":
+        return not path.is_symlink() and all((path / name).is_dir() for name in ("stage", "deps", "home"))
+    return not path.name.endswith((".lock", ".claims", "stats"))
+
+
+def _statuses(path: str | Path) -> Iterator[os.stat_result]:
+    yield os.lstat(path)
+    if not os.path.islink(path):
+        for folder, folders, files in os.walk(path):
+            for name in (*folders, *files):
+                with suppress(OSError):  # a build may be changing it
+                    yield os.lstat(f"{folder}/{name}")
+
+
+def _lock_of(store: Store, item: Item) -> Path | None:
+    if item.part == "store":
+        return store.lock_file(item.path.parent.name, item.path.name, "use")
+    return item.path.with_name(f"{item.path.name}.lock") if item.part == "build" else None
+
+
+def _take(path: Path, trash: Path) -> None:
+    try:
+        os.rename(path, trash)
+    except OSError:  # it is on another file system, or the disk is too full for a new name
+        remove_tree(path)
+
+
+def _sweep(store: Store, trash: Path) -> None:
+    """Remove what killed runs left: half-made artifacts and lock files."""
+    for path in trash.parent.iterdir():
+        if path != trash:
+            with suppress(OSError):
+                os.rename(path, trash / path.name)
+    for path in store.runs_lock.parent.glob("*.use"):
+        with suppress(BuildkitError), try_lock(path):
+            pass

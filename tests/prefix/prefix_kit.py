@@ -1,0 +1,90 @@
+"""Trees as dictionaries: text is a file, `-> target` a link, and `/` an empty folder."""
+
+import hashlib
+import os
+from pathlib import Path
+
+from buildkit.model.records import Package, Usage
+from buildkit.model.report import Reporter
+from buildkit.prefix.prefix import Prefix
+from buildkit.store.store import Store
+
+FOLDER = "/"
+
+
+class Said(Reporter):
+    def __init__(self):
+        self.lines = []
+
+    def note(self, text):
+        self.lines.append(text)
+
+    warn = note
+
+
+def write_tree(root, tree):
+    root.mkdir(parents=True, exist_ok=True)
+    for path, content in tree.items():
+        place = root / path
+        place.parent.mkdir(parents=True, exist_ok=True)
+        if content == FOLDER:
+            place.mkdir(exist_ok=True)
+        elif content.startswith("-> "):
+            place.symlink_to(content[3:])
+        else:
+            place.write_text(content)
+            place.chmod(0o755 if content.startswith("#!") else 0o644)
+
+
+def read_tree(root, *, receipts=False):
+    tree = {}
+    for folder, folders, files in os.walk(root):
+        for name in (*folders, *files):
+            place = Path(folder, name)
+            path = str(place.relative_to(root))
+            if not receipts and path.split("/")[0] == ".buildkit":
+                continue
+            if place.is_symlink():
+                tree[path] = f"-> {os.readlink(place)}"
+            elif place.is_file():
+                tree[path] = place.read_text(errors="replace")
+            elif not os.listdir(place):
+                tree[path] = FOLDER
+    return tree
+
+
+class Site:
+    """A store and a prefix. Each use of `prefix` is a new run's look at it."""
+
+    def __init__(self, folder, prefix="prefix"):
+        self.folder = folder
+        self.root = folder / prefix
+        self.said = Said()
+        self.store = Store(folder / "cache", self.said)
+
+    @property
+    def prefix(self):
+        return Prefix(self.root, self.said)
+
+    def artifact(self, name, tree, **fields):
+        """Store a tree. In it, `{stage}` is the folder that it was built in."""
+        key = hashlib.sha256(repr((sorted(tree.items()), fields)).encode()).hexdigest()
+        if found := self.store.get(name, key):
+            return found
+        stage = self.folder / "stage"
+        write_tree(stage, {path: content.replace("{stage}", str(stage)) for path, content in tree.items()})
+        package = Package(name=name, version="1.0", key=key, inputs={}, **fields)
+        return self.store.add(package, stage, relocate=[stage])
+
+    def install(self, name, tree, *, force=False, usage=None, **fields):
+        self.prefix.commit(install=[(self.artifact(name, tree, **fields), usage or Usage())], force=force)
+
+    def uninstall(self, *names):
+        self.prefix.commit(remove=names)
+
+    def damage(self, *, deep=True):
+        prefix = self.prefix
+        return [line for receipt in prefix.receipts().values() for line in prefix.damage(receipt, deep=deep)]
+
+    def tree(self, **options):
+        return read_tree(self.root, **options)

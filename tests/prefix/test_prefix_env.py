@@ -1,0 +1,125 @@
+"""Each format of `buildkit env`, read back by the program that it is for."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+from prefix_kit import Site, write_tree
+
+from buildkit.model.errors import Refused
+from buildkit.model.records import Usage
+from buildkit.prefix.env import render, variables
+
+ODD = 'it\'s a "$HOME" `id` [exit] {x} *\\ é'
+START = {"PATH": "/usr/bin:/bin", "CPATH": "", "LIBRARY_PATH": "/opt/lib"}
+LMOD = "/usr/share/lmod/lmod/libexec/lmod"
+
+
+@pytest.fixture
+def odd(tmp_path):
+    site = Site(tmp_path, ODD)
+    site.install("nccl", {"lib/libnccl.so": "code"}, env={"NCCL_ROOT": "{prefix}"})
+    return site
+
+
+def expected(root):
+    return {
+        "PATH": f"{root}/bin:/usr/bin:/bin",
+        "LD_LIBRARY_PATH": f"{root}/lib",
+        "LIBRARY_PATH": f"{root}/lib:/opt/lib",
+        "CPATH": f"{root}/include",
+        "CMAKE_PREFIX_PATH": f"{root}",
+        "PKG_CONFIG_PATH": f"{root}/lib/pkgconfig",
+        "NCCL_ROOT": f"{root}",
+    }
+
+
+def after(shell, script, *args):
+    if not shutil.which(shell):
+        pytest.skip(f"needs {shell}")
+    argv = [shell, "-c", f"{script}\nenv -0", *args]
+    output = subprocess.run(
+        argv, env={**START, "HOME": "/nonexistent", "LANG": "C.UTF-8"}, check=True, stdout=subprocess.PIPE, text=True
+    )
+    found = dict(pair.split("=", 1) for pair in output.stdout.split("\0") if pair)
+    return {name: found.get(name) for name in expected("")}
+
+
+def text(site, format):
+    return render(site.root, site.prefix.receipts(), format, START)
+
+
+@pytest.mark.parametrize(("shell", "format"), [("dash", "sh"), ("bash", "sh"), ("fish", "fish")])
+def test_a_shell_reads_an_odd_path_as_text_and_twice_is_as_once(odd, shell, format):
+    assert after(shell, text(odd, format)) == expected(odd.root)
+    assert after(shell, text(odd, format) * 2) == expected(odd.root)
+
+
+def test_sh_may_be_evaluated_without_quotes_and_with_nounset(site):
+    site.install("nccl", {"lib/libnccl.so": "code"}, env={"NCCL_ROOT": "{prefix}"})
+    assert after("bash", "set -eu; eval $0", text(site, "sh")) == expected(site.root)
+
+
+def test_docker_lines_are_double_quoted_words(odd):
+    # A Dockerfile's double quotes follow the shell's rules, but that a backtick is plain.
+    script = text(odd, "docker").replace("ENV ", "export ").replace("`", "\\`")
+    assert after("dash", script) == expected(odd.root)
+
+
+@pytest.mark.skipif(not os.path.exists(LMOD), reason="needs Lmod")
+def test_lmod_loads_the_modulefile(odd):
+    write_tree(odd.folder / "modules", {"gpu": text(odd, "modulefile")})
+    script = f'eval "$(MODULEPATH="$0" {LMOD} bash load gpu)"'
+    assert after("bash", script, odd.folder / "modules") == expected(odd.root)
+
+
+def test_plain_tcl_reads_the_modulefile(odd):
+    if not shutil.which("tclsh"):
+        pytest.skip("needs tclsh")
+    script = "proc prepend-path {name value} {puts $value}; proc setenv {name value} {puts $value}\n"
+    said = subprocess.run(["tclsh"], input=script + text(odd, "modulefile"), capture_output=True, text=True).stdout
+    assert said.splitlines() == [value.split(":")[0] for value in expected(odd.root).values()]
+
+
+def test_github_and_json_give_whole_values(odd):
+    assert dict(line.split("=", 1) for line in text(odd, "github").splitlines()) == expected(odd.root)
+    assert json.loads(text(odd, "json")) == {"schema": 1, "env": expected(odd.root)}
+
+
+def test_run_within_run_changes_nothing_and_drops_empty_entries(odd):
+    once = variables(odd.root, odd.prefix.receipts(), {**START, "LIBRARY_PATH": ":/opt/lib::"})
+    assert once == variables(odd.root, odd.prefix.receipts(), once) == expected(odd.root)
+
+
+def test_the_toolkit_and_externals_that_a_package_relies_on_come_after_the_prefix(site):
+    cuda, mkl = site.folder / "cuda", site.folder / "mkl"
+    write_tree(cuda, {"bin/nvcc": "#!", "lib64/libcudart.so": "", "lib": "-> lib64"})
+    write_tree(mkl, {"lib64/libmkl.so": ""})
+    site.install("a", {"lib/a": ""}, usage=Usage(outside={"cuda": str(cuda), "mkl": str(mkl), "zlib": "/usr"}))
+
+    found = variables(site.root, site.prefix.receipts(), {"PATH": "/venv/bin"})
+    assert found["LD_LIBRARY_PATH"] == f"{site.root}/lib:{cuda}/lib:{mkl}/lib64"
+    assert found["PATH"] == f"{site.root}/bin:{cuda}/bin:/venv/bin"
+    assert found["CUDA_HOME"] == str(cuda)
+
+
+def test_cuda_home_is_set_only_where_there_is_a_compiler(site):
+    site.install("cuda-runtime", {"lib/libcudart.so": ""})
+    assert "CUDA_HOME" not in variables(site.root, site.prefix.receipts(), {})
+    site.install("cuda-nvcc", {"bin/nvcc": "#!"})
+    assert variables(site.root, site.prefix.receipts(), {})["CUDA_HOME"] == str(site.root)
+
+
+@pytest.mark.parametrize("name", ["a:b", "a\nB=c"])
+def test_a_prefix_that_no_search_path_can_hold_is_refused(tmp_path, name):
+    with pytest.raises(Refused, match="colon or a line break"):
+        render(tmp_path / name, {}, "github")
+
+
+@pytest.mark.parametrize("env", [{"A; reboot": "1"}, {"A": "1\nB=2"}])
+def test_a_package_cannot_add_a_command_or_a_line(site, env):
+    site.install("a", {"a": ""}, env=env)
+    with pytest.raises(Refused, match="not a variable"):
+        text(site, "sh")
