@@ -53,7 +53,7 @@ def connect(settings: Settings, folder: Path, reporter: Reporter) -> Farm:
     env, slots = _variables(settings, _NETWORK_VARIABLES), 0
     if settings.compile_cache:
         try:
-            env |= _bucket_environment(settings) | {"SCCACHE_MULTILEVEL_CHAIN": "disk,s3"}
+            env |= _bucket_environment(settings)
         except BuildkitError as error:
             reporter.warn(f"going on without the compile cache {redact(settings.compile_cache)}: {error.message}")
     if settings.farm:

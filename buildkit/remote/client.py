@@ -99,7 +99,10 @@ class Remotes:
         try:
             if self._holds(remote, package, signer) and not force and (remote, file) not in self._rejected:
                 return False
-            with self._reporter.task(f"push {label}"), tempfile.TemporaryDirectory(prefix="buildkit-push-") as folder:
+            with (
+                self._reporter.task(f"pushing {label}"),
+                tempfile.TemporaryDirectory(prefix="buildkit-push-") as folder,
+            ):
                 Store(self._settings.cache_dir, self._reporter).check(artifact)
                 pack(artifact.manifest, artifact.root, Path(folder, file), sign=signer.sign if signer else None)
                 remote.write(file, Path(folder, file))
@@ -134,7 +137,7 @@ class Remotes:
             try:
                 with self._open(remote, name, key) as archive, store.scratch() as folder:
                     begun = True
-                    label = f"pull {name} {archive.manifest.package.version} from {redact(remote.url)}"
+                    label = f"pulling {name} {archive.manifest.package.version} from {redact(remote.url)}"
                     (files := folder / "files").mkdir()
                     with self._reporter.task(label, in_bytes=True) as task:
                         archive.unpack(files, task)

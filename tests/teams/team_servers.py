@@ -129,7 +129,9 @@ def seaweedfs(folder):
             keys = {"aws_access_key_id": USER, "aws_secret_access_key": PASSWORD}
             client = boto3.Session(region_name="us-east-1", **keys).client("s3", endpoint_url=endpoint)
             client.create_bucket(Bucket="team")
-            client.put_object(Bucket="team", Key="ready", Body=b"the first write makes the volumes")
+            # The master makes volumes only after a warm-up of 15 s. Wait for that here, and not within a client.
+            grow = f"http://127.0.0.1:{options['master.port']}/vol/grow?collection=team&count=7"
+            wait_for(lambda: requests.get(grow, timeout=30).ok, "volumes")
             yield SimpleNamespace(endpoint=endpoint, client=client, env=aws_environment(endpoint))
     finally:
         for name in names:
@@ -217,6 +219,7 @@ def farm(folder, *, workers):
         started = {}
         for count, address in enumerate(addresses[1:], 1):
             argv, log = [FARM_SCRIPT, "worker", folder, address, url], folder / f"worker-{count}.log"
-            process = stack.enter_context(running(argv, log=log, ready=has(count), env=env))
-            started[address] = SimpleNamespace(process=process, log=log)
-        yield SimpleNamespace(url=url, token=(folder / "client-token").read_text().strip(), workers=started)
+            started[address] = stack.enter_context(running(argv, log=log, ready=has(count), env=env))
+        yield SimpleNamespace(
+            url=url, token=(folder / "client-token").read_text().strip(), workers=started, log=folder / "scheduler.log"
+        )

@@ -1,0 +1,51 @@
+"""Push what the local store holds to one remote."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import msgspec
+
+from ..model.errors import Refused, suggest
+from ..model.places import Remote
+from ..model.records import Package
+from ..model.report import Reporter
+from ..model.version import Requirement, canonical_name
+from ..settings import values
+from ..settings.load import Settings
+from ..store.store import Store
+from .client import Remotes
+
+
+def push_store(
+    url: str,
+    names: Sequence[str],
+    *,
+    force: bool,
+    settings: Settings,
+    kinds: Sequence[type[Remote]],
+    reporter: Reporter,
+) -> list[bool]:
+    """Push the builds of the named recipes, or all. Tell for each whether it was sent, or there already."""
+    # Nothing is installed here, so a key to sign with serves as well as keys to trust.
+    allowed = settings.allow_unsigned or settings.signing_key is not None
+    settings = msgspec.structs.replace(settings, remotes=values.items(url, separator=r"\n"), allow_unsigned=allowed)
+    remotes = Remotes(settings=settings, kinds=kinds, reporter=reporter)
+    remotes.check_push()
+    store = Store(settings.cache_dir, reporter)
+    with store.in_use():
+        artifacts = (store.get(package.name, package.key) for package in _chosen(store, names))
+        return [remotes.push(artifact, force=force) for artifact in artifacts if artifact]
+
+
+def _chosen(store: Store, names: Sequence[str]) -> list[Package]:
+    stored = {path.name: builds for path in sorted(store.root.glob("*")) if (builds := store.packages(path.name))}
+    if not stored:
+        raise Refused(f"the cache {store.cache_dir} holds no artifact", hints=["install something first"])
+    wanted = list(dict.fromkeys(map(canonical_name, values.words(names)))) or list(stored)
+    for name in wanted:
+        if name not in stored:
+            raise Refused(f"the cache holds no build of {name!r}", hints=suggest(name, stored))
+        required = {Requirement.parse(text).name for package in stored[name] for text in package.requires}
+        wanted += sorted(required.intersection(stored).difference(wanted))
+    return [package for name in wanted for package in stored[name]]
