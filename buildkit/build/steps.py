@@ -219,6 +219,14 @@ class Build:
             }
         if self.spec.rocm:
             defines |= dict.fromkeys(("CMAKE_HIP_ARCHITECTURES", "GPU_TARGETS", "AMDGPU_TARGETS"), self.archs.cmake)
+            # HIP's own CMake files ask for a version that CMake 4 refuses.
+            defines["CMAKE_POLICY_VERSION_MINIMUM"] = "3.5"
+            if self._toolkit and self._toolkit.clang:
+                defines["CMAKE_HIP_COMPILER"] = self._toolkit.clang
+            # Debian's clang finds its ROCm only by the flags that hipcc adds.
+            if self._toolkit and (bitcode := self.rocm.lib / "amdgcn/bitcode").is_dir():
+                found_by = f"--rocm-path={self.rocm.root} --hip-version={self.rocm.version}"
+                defines["CMAKE_HIP_FLAGS_INIT"] = f"{found_by} --hip-device-lib-path={bitcode}"
         return defines
 
 

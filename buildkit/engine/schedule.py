@@ -106,11 +106,16 @@ def _obstacles(session: Session, request: Request, builds: Sequence[Step]) -> It
         for step in builds:
             if lacking := fetcher.missing(step.sources):
                 yield Refused(f"the source of {step} is out of reach", details=lacking, hints=[hint])
+    for step in builds if settings.offline else ():
+        if step.recipe and (downloads := step.recipe.downloads(step.spec)):
+            hints = ["build it on a connected machine with --push, and install it from that remote"]
+            yield Refused(f"{step} cannot be built offline: its build downloads", details=downloads, hints=hints)
+    rocm = session.machine.toolkits("rocm").values() if any(step.spec.rocm for step in builds) else ()
     needs = {
         need.program or need.header: (step, need)
         for step in builds
         for need in step.system
-        if not session.machine.has(need)
+        if not session.machine.has(need, includes=[toolkit.include for toolkit in rocm if step.spec.rocm])
     }
     hints = [
         f"Debian and Ubuntu: apt-get install {' '.join(dict.fromkeys(need.debian for _, need in needs.values()))}",

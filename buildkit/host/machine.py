@@ -6,7 +6,7 @@ import functools
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..model.arch import Archs
@@ -85,11 +85,11 @@ class Machine:
         folders = (f"/usr/lib/{os.uname().machine}-linux-gnu", "/usr/lib64", "/usr/lib")
         return next(filter(os.path.exists, (Path(folder, f"lib{name}.so") for folder in folders)), None)
 
-    def has(self, need: SystemNeed) -> bool:
+    def has(self, need: SystemNeed, *, includes: Sequence[Path] = ()) -> bool:
         if need.program:
             return bool(self._which(need.program))
         folders = ("/usr/include", f"/usr/include/{os.uname().machine}-linux-gnu", "/usr/local/include")
-        return any(Path(folder, need.header).exists() for folder in folders)
+        return any(Path(folder, need.header).exists() for folder in (*folders, *includes))
 
     def _which(self, program: str) -> str | None:
         return shutil.which(program, path=self._settings.environ.get("PATH"))

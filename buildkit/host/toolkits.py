@@ -84,11 +84,14 @@ def _rocm(hipcc: Path, probes: Probes) -> Toolkit | None:
     clang = re.search(r"clang version (\S+)", about)
     folder = re.search(r"InstalledDir: (.+)", about)
     archs: list[str] = []
+    behind = None
     if clang and folder:
+        names = (f"clang++-{Version(clang[1]).major}", "clang++")
+        behind = next((path for name in names if (path := Path(folder[1].strip(), name)).exists()), None)
         for name in (f"clang-{Version(clang[1]).major}", "clang"):
             listed = probes.ask(
                 Path(folder[1].strip(), name), "--target=amdgcn-amd-amdhsa", "-nogpulib", "--print-supported-cpus"
             )
             archs = archs or re.findall(r"\bgfx[\w-]+", listed)
     identity = f"{hip[1]} clang {clang[1] if clang else 'unknown'}"
-    return Toolkit("rocm", root, Version(release[0] if release else hip[2]), identity, tuple(archs))
+    return Toolkit("rocm", root, Version(release[0] if release else hip[2]), identity, tuple(archs), behind)

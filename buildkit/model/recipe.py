@@ -128,6 +128,10 @@ class Recipe:
         """Say what the user should know before the build."""
         return []
 
+    def downloads(self, spec: Spec) -> list[str]:
+        """Name what the build itself downloads, unpinned. The user is warned, and an offline run is refused."""
+        return []
+
     def build(self, build: Build) -> None:
         """Turn `build.source` into files under `build.stage`. After a failure it runs again in the same tree."""
         raise NotImplementedError(f"the recipe {self.name} has no build method")

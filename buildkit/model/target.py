@@ -23,6 +23,8 @@ class Toolkit(msgspec.Struct, frozen=True):
     """What tells its compiler from any other, for keys."""
     archs: tuple[str, ...] = ()
     """The base names that its compiler lists. Empty if it lists none."""
+    clang: Path | None = None
+    """The clang++ behind hipcc. CMake's HIP language takes no other, and does not find Debian's."""
 
     @property
     def compiler(self) -> Path:

@@ -104,6 +104,8 @@ class StepMaker:
                 }
         inputs = {name: value for name, value in inputs.items() if value}
         self.warnings += [*chosen.warnings, *(f"{spec.name}: {text}" for text in recipe.warnings(spec))]
+        if downloads := recipe.downloads(spec):
+            self.warnings.append(f"{spec.name}: its build downloads what no pin checks: {'; '.join(downloads)}")
         return Step(
             spec=spec,
             key=keys.key_of(inputs),
