@@ -1,0 +1,117 @@
+"""Real binaries from nvcc and hipcc, each compiled once, and a bench that proves a stage."""
+
+import functools
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from buildkit import Provides, Recipe, Spec
+from buildkit.audit.proof import prove
+from buildkit.model.arch_parser import parse_archs
+from buildkit.model.target import Compiler
+from buildkit.model.version import Version
+
+KERNEL = "__attribute__((global)) void KERNEL(int *x) { *x = 1; }\n"
+
+
+def run(*argv, **options):
+    result = subprocess.run([str(arg) for arg in argv], capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+@pytest.fixture(scope="session")
+def tool():
+    """Run the first of some programs that is installed, or skip."""
+
+    def call(names, *argv, **options):
+        program = next(filter(None, map(shutil.which, names.split())), None)
+        if program is None:
+            pytest.skip(f"needs {names.split()[0]}")
+        return run(program, *argv, **options)
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def kernel(tmp_path_factory, tool):
+    """Compile a kernel for an arch list, to an object unless the flags say otherwise. Each has its own name."""
+
+    @functools.cache
+    def compile_for(archs, *flags):
+        folder = tmp_path_factory.mktemp("kernel")
+        wanted = parse_archs(archs)
+        source = folder / ("k.cu" if wanted.cuda else "k.hip")
+        source.write_text(("" if wanted.cuda else "#include <hip/hip_runtime.h>\n") + KERNEL)
+        compiler, pic = ("nvcc", "-Xcompiler=-fPIC") if wanted.cuda else ("hipcc", "-fPIC")
+        argv = [*wanted.flags, pic, f"-DKERNEL={folder.name}", *(flags or ["-c"]), source, "-o", folder / "k.o"]
+        tool(compiler, *argv, env={**os.environ, "HIP_PLATFORM": "amd"})
+        return folder / "k.o"
+
+    return compile_for
+
+
+class Bench:
+    """A build tree in a cache, whose stage the tests fill by hand."""
+
+    def __init__(self, root):
+        self.root = root
+        self.tree = root / "cache/build/tiny"
+        self.stage, self.deps = self.tree / "stage", self.tree / "runtime"
+        self.stage.mkdir(parents=True)
+        self.deps.mkdir()
+
+    def write(self, path, text):
+        path = self.stage / path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        return path
+
+    def link(self, path, code="int tiny(void) { return 7; }", *arguments):
+        """Make a shared library, or a program if the code has a main."""
+        path = self.stage / path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        kind = [] if "main(" in code else ["-shared", "-fPIC", f"-Wl,-soname,{path.name}"]
+        run("gcc", *kind, "-xc", "-", "-xnone", *arguments, "-o", path, input=code)
+        return path
+
+    def prove(self, *, archs="", recipe=None, spec=None, provides=None, **arguments):
+        recipe = recipe or Recipe()
+        recipe.provides = Provides(**(provides or {}))
+        wanted = parse_archs(archs)
+        gpu = {"cuda" if wanted.cuda else "rocm": Version("13.0")} if wanted else {}
+        usual = {
+            "toolkit": None,
+            "outside": [],
+            "prefix": None,
+            "compiler": Compiler("gcc", Version("12"), Path(shutil.which("gcc")), Path(shutil.which("g++"))),
+            "env": {"PATH": os.environ["PATH"]},
+        }
+        return prove(
+            recipe=recipe,
+            spec=Spec(name="tiny", version=Version("1.0"), archs=wanted, **gpu, **(spec or {})),
+            stage=self.stage,
+            tree=self.tree,
+            deps=self.deps,
+            forbidden=[self.root / "cache"],
+            **{**usual, **arguments},
+        )
+
+    def move_to_a_prefix(self):
+        """Lay the stage over its dependencies somewhere else, and delete the cache."""
+        for folder in (self.deps, self.stage):
+            shutil.copytree(folder, self.root / "prefix", symlinks=True, dirs_exist_ok=True)
+        shutil.rmtree(self.root / "cache")
+        return self.root / "prefix"
+
+    def run_path(self, path):
+        lines = run("readelf", "-d", self.stage / path).splitlines()
+        return next((line.partition("[")[2].rstrip("]") for line in lines if "PATH)" in line), None)
+
+
+@pytest.fixture
+def bench(tmp_path):
+    return Bench(tmp_path)

@@ -1,0 +1,56 @@
+"""A small HIP project through `buildkit install`, with the machine's own hipcc."""
+
+SOURCES = {
+    "fill.hip": """
+        #include <hip/hip_runtime.h>
+        __global__ void fill(int *x) { *x = 1; }
+        void launch(int *x) { fill<<<1, 1>>>(x); }
+    """,
+    "fill.h": "void launch(int *x);\n",
+    "Makefile": (
+        "libfill.so: fill.hip\n\t$(HIPCC) $(ARCHS) -shared -fPIC $< -o $@\n"
+        "install: libfill.so\n"
+        "\tinstall -D -t $(PREFIX)/lib libfill.so\n\tinstall -D -t $(PREFIX)/include fill.h\n"
+    ),
+    "CMakeLists.txt": """
+        cmake_minimum_required(VERSION 3.21)
+        project(fill HIP)
+        add_library(fill SHARED fill.hip)
+        install(TARGETS fill)
+        install(FILES fill.h TYPE INCLUDE)
+    """,
+}
+FILL = {"gpu": "rocm", "libraries": ["fill"], "headers": ["fill.h"]}
+
+
+def installed_archs(project):
+    return set(project.run("inspect", project.prefix / "lib/libfill.so", "--json").json()["archs"])
+
+
+def test_cmakes_hip_language_gets_every_gfx(project, need):
+    need("hipcc")
+    project.declare("fill", SOURCES, build="cmake", **FILL)
+
+    project.run("install", "fill", "--arch", "gfx90a:xnack-;gfx1030").ok()
+
+    assert installed_archs(project) == {"gfx90a:xnack-", "gfx1030"}
+
+
+def test_a_makefile_that_calls_hipcc_gets_every_gfx(project, need):
+    need("hipcc")
+    project.declare("fill", SOURCES, build="make", **FILL)
+
+    project.run("install", "fill", "--arch", "gfx90a;gfx1030").ok()
+
+    assert installed_archs(project) == {"gfx90a", "gfx1030"}
+
+
+def test_a_project_that_insists_on_its_own_gfx_fails_the_proof_and_installs_nothing(project, need):
+    need("hipcc")
+    project.declare("fill", SOURCES, build="make", args=["ARCHS=--offload-arch=gfx900"], **FILL)
+
+    result = project.run("install", "fill", "--arch", "gfx90a")
+
+    assert result.exit_code == 1
+    assert "lib/libfill.so lacks gfx90a: it has code for gfx900" in result.stderr
+    assert project.prefix_contents() == {}
