@@ -1,0 +1,76 @@
+"""MAGMA's libraries, without the 1,300 steps of its testers."""
+
+from __future__ import annotations
+
+from buildkit import Build, Option, Provides, Recipe, Spec, hookimpl
+
+from . import blas
+
+_ARCHS_THAT_FIT = 8
+
+
+class Magma(Recipe):
+    """Dense and sparse linear algebra on GPUs."""
+
+    name = "magma"
+    gpus = ("cuda", "rocm")
+    memory_per_job_mb = 1000
+    options = {
+        "sparse": Option(default=False, help="also build libmagma_sparse"),
+        "static": Option(default=False, help="also install static libraries"),
+        "blas": Option(default="auto", choices=blas.CHOICES, help="where the CPU's BLAS and LAPACK come from"),
+    }
+    provides = Provides(libraries=["magma"], headers=["magma_v2.h"], env={"MAGMA_HOME": "{prefix}"})
+
+    def provides_for(self, spec: Spec) -> Provides:
+        libraries = ["magma", *(["magma_sparse"] if spec.options["sparse"] else [])]
+        static = [f"lib/lib{name}.a" for name in libraries if spec.options["static"]]
+        return Provides(libraries=libraries, headers=self.provides.headers, files=static, env=self.provides.env)
+
+    def requires(self, spec: Spec) -> list[str]:
+        return [*(["cuda-runtime", "cublas", "cusparse"] if spec.cuda else []), *blas.requires(spec)]
+
+    def build_requires(self, spec: Spec) -> list[str]:
+        return ["cuda-profiler-api"] if spec.cuda and spec.options["sparse"] else []
+
+    def refusals(self, spec: Spec) -> list[str]:
+        return blas.refusals(spec)
+
+    def warnings(self, spec: Spec) -> list[str]:
+        if (count := len(spec.archs.cuda)) <= _ARCHS_THAT_FIT:
+            return []
+        return [f"the last link may overflow 2 GB with {count} archs: about {_ARCHS_THAT_FIT} fit"]
+
+    def build(self, build: Build) -> None:
+        libraries = self.provides_for(build.spec).libraries
+        defines: dict[str, str | bool] = {"USE_FORTRAN": False, "LAPACK_LIBRARIES": ";".join(blas.link_line(build))}
+        if build.spec.cuda:
+            defines |= {"MAGMA_ENABLE_CUDA": True}
+        else:
+            # MAGMA's own GPU_TARGET reaches no compiler. HIP's GPU_TARGETS, which every build gets, does.
+            defines |= {"MAGMA_ENABLE_HIP": True, "CMAKE_CXX_COMPILER": str(build.rocm.compiler)}
+        if (mkl := build.spec.externals.get("mkl")) and (mkl / "include/mkl_service.h").exists():
+            defines |= {"MKLROOT": str(mkl)}
+        # Upstream's install step insists on the sparse library, and its magma.pc names the build folders.
+        build.cmake(defines=defines, targets=libraries, install=False)
+        build.copy(*(f"lib/lib{name}.so*" for name in libraries), source=build.work, into="lib")
+        build.copy("include/*.h", into="include")
+        build.copy("include/*.h", source=build.work, into="include")
+        build.copy("COPYRIGHT", into="share/licenses/magma")
+        if build.options["sparse"]:
+            build.copy("sparse/include/*.h" if build.spec.cuda else "sparse_hip/include/*.h", into="include")
+        for name in libraries if build.options["static"] else ():
+            objects = sorted(path.relative_to(build.work) for path in build.work.glob(f"CMakeFiles/{name}.dir/**/*.o"))
+            (build.stage / f"lib/lib{name}.a").unlink(missing_ok=True)
+            build.run("ar", "qcsD", build.stage / f"lib/lib{name}.a", *objects, cwd=build.work)
+        (build.stage / "lib/pkgconfig").mkdir(exist_ok=True)
+        (build.stage / "lib/pkgconfig/magma.pc").write_text(
+            f"prefix=${{pcfiledir}}/../..\n\nName: magma\nDescription: {self.summary}\nVersion: {build.spec.version}\n"
+            f"Libs: -L${{prefix}}/lib {' '.join(f'-l{name}' for name in reversed(libraries))}\n"
+            f"Cflags: -I${{prefix}}/include -DADD_{'' if build.spec.cuda else ' -D__HIP_PLATFORM_AMD__'}\n"
+        )
+
+
+@hookimpl
+def buildkit_recipes() -> list[Recipe]:
+    return [Magma()]
