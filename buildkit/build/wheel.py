@@ -44,6 +44,9 @@ def build_wheel(build: Build, *, source: Path, env: Mapping[str, Text], settings
         cause = wrapped.exception
         failure = cause if isinstance(cause, BuildError) else None
         failure = failure or BuildError(f"{build.spec.name}: the build backend failed", details=[str(cause)])
+        if any("Python.h: No such file" in line or "'Python.h' file not found" in line for line in failure.details):
+            series = python.version.rpartition(".")[0]
+            failure.hints = [f"install Python's headers: python{series}-dev on Debian, python{series}-devel on RHEL"]
         failure.hints += _lacking(build, builder.build_system_requires)
         raise failure from None
 

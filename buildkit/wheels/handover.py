@@ -47,9 +47,9 @@ def hand_over(
     with reporter.task(f"install {names} into {python.executable}"):
         if not lacking and any(dist_info(python, wheel) for wheel in fresh):
             # An installer cannot bring back what it replaced, so the new wheel proves itself elsewhere first.
-            with tempfile.TemporaryDirectory(prefix="buildkit-") as folder:
-                installer.install(fresh, target=Path(folder))
-                if (failure := try_import(python, modules, env, folder=Path(folder))) and fatal(failure):
+            with tempfile.TemporaryDirectory(prefix="buildkit-") as trial:
+                installer.install(fresh, target=Path(trial))
+                if (failure := try_import(python, modules, env, folder=Path(trial))) and fatal(failure):
                     raise broken(failure, "The environment keeps the version that it had.")
         if fresh:
             installer.install(fresh)
@@ -60,8 +60,9 @@ def hand_over(
     if failure:
         when = "once its requirements are installed, run this command again" if lacking else "it needs NVIDIA's driver"
         reporter.warn(f"the import of {names} is not proven: {when} ({failure.lines[-1]})")
+    settled = not (failure and lacking)
     for folder, content in zip(folders, contents, strict=True):
-        write_mark(folder, Mark(wheel=fingerprint(content.path), libraries=content.libraries, settled=not lacking))
+        write_mark(folder, Mark(wheel=fingerprint(content.path), libraries=content.libraries, settled=settled))
 
 
 def take_back(executable: str, wheels: Sequence[Path], reporter: Reporter) -> None:

@@ -27,7 +27,7 @@ class Mark(msgspec.Struct, frozen=True, kw_only=True):
     libraries: dict[str, int] = {}
     """The size of each compiled file, by its path in site-packages."""
     settled: bool = False
-    """Its requirements were met, and its import was tried."""
+    """It was imported, or failed to import only for want of a driver."""
 
 
 def project_name(path: Path) -> str:

@@ -1,6 +1,7 @@
 """Whole wheel builds. The pinned build tools come from the package index; torch is a stand-in."""
 
 import subprocess
+import sys
 import zipfile
 
 import pytest
@@ -22,6 +23,7 @@ macros = [("TORCH_MINOR", torch.__version__.split(".")[1])]
 extension = setuptools.Extension("gadget", ["gadget.c"], libraries=["base"], define_macros=macros)
 setuptools.setup(name="gadget", version="1.0", ext_modules=[extension], install_requires=["torch>=2.5"])
 """
+NO_HEADERS = 'import os, subprocess\nsubprocess.run([os.environ["CC"], "-nostdinc", "-c", "gadget.c"], check=True)'
 SKBUILD = {
     "pyproject.toml": """[build-system]
 requires = ["scikit-build-core", "pybind11"]
@@ -120,6 +122,10 @@ setuptools.setup(name="pushy", version="1.0")
         (
             {"pyproject.toml": '[build-system]\nrequires = ["hatchling"]\nbuild-backend = "hatchling.build"'},
             ["hatchling.build", "also asks for hatchling, which"],
+        ),
+        (
+            {"setup.py": NO_HEADERS, "gadget.c": "#include <Python.h>\n"},
+            ["Python.h", f"python3.{sys.version_info.minor}-dev"],
         ),
         ({"README": ""}, ["cannot build a wheel", "pyproject.toml"]),
     ],

@@ -23,7 +23,9 @@ setuptools.setup(name="xformers", version=version, packages=["xformers"], packag
 }
 # The shape of upstream's flashinfer.aot: functions that describe modules, one that lists them, and a main.
 FLASHINFER = {
-    "setup.py": "from setuptools import setup\nsetup(name='flashinfer-python', version='0.6.18', packages=['flashinfer'])",
+    "setup.py": """from setuptools import setup
+setup(name="flashinfer-python", version="0.6.18", packages=["flashinfer"])
+""",
     "kernel.cu": "__global__ void twice(float *x) { x[0] *= 2; }\n",
     "flashinfer/__init__.py": "",
     "flashinfer/aot.py": """import os, subprocess, sys, types
