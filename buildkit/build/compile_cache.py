@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -113,7 +114,7 @@ class Sccache(CompileCache):
             self._socket = Path(f"/proc/{os.getpid()}/fd/{self._handle}/sccache")
         self.env = {
             "SCCACHE_SERVER_UDS": str(self._socket),
-            "SCCACHE_DIR": str(settings.cache_dir / "sccache"),
+            "SCCACHE_DIR": str(_own_folder(settings.cache_dir / "sccache")),
             "SCCACHE_CACHE_SIZE": f"{max(settings.compile_cache_size // MIB, 1)}M",
             "SCCACHE_CONF": os.devnull,
             "SCCACHE_NO_DAEMON": "1",
@@ -190,6 +191,16 @@ class Sccache(CompileCache):
     def _last_words(self) -> str:
         lines = (self._folder / "sccache.log").read_text(errors="replace").strip().splitlines()
         return redact(lines[0])[:300] if lines else "it gave no reason"
+
+
+def _own_folder(folder: Path) -> Path:
+    """sccache's files are for their owner alone, so each further user of a shared cache gets a folder beside it."""
+    user = os.geteuid()
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        if folder.stat().st_uid != user:
+            return folder.with_name(f"{folder.name}-{user}")
+    return folder
 
 
 def _hit_line(name: str, hits: int, misses: int) -> str | None:

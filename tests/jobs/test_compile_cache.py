@@ -62,6 +62,15 @@ def test_two_runs_share_a_cache_and_the_end_of_one_leaves_the_other_working(benc
     assert "of 1 compile step" in other.summary() and not bench.heard.warnings
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder to another user")
+def test_another_users_compile_cache_is_left_to_them(bench):
+    theirs = bench.root / "cache_dir/sccache"
+    theirs.mkdir(parents=True)
+    os.chown(theirs, 12345, 12345)
+    compile_one(bench, launcher="sccache")
+    assert "1 of 1" in compile_one(bench, launcher="sccache") and not any(theirs.iterdir())
+
+
 def test_a_new_arch_list_compiles_only_the_new_arch_and_gives_what_plain_nvcc_gives(bench, cuda):
     bench.write("tiny/k.cu", "__global__ void k(float *x) { *x *= 2; }\nvoid call(float *x) { k<<<1, 1>>>(x); }\n")
     seen = []
