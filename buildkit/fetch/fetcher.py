@@ -192,9 +192,7 @@ class Fetcher:
             name = printable(f"{redact(source.git)} at {source.commit[:12] or source.tag}")
             wanted.append((name, self._policy.routes([source.git], git=True)))
         places = f"the cache or in {self._sources}" if self._sources else "the cache"
-        lines = [
-            f"{name} is not in {places}; {'; '.join(routes.barred)}" for name, routes in wanted if not routes.usable
-        ]
+        lines = [f"{name} is not in {places}; {routes.why_not}" for name, routes in wanted if not routes.usable]
         if source.path and not os.path.isdir(source.path):
             lines.append(f"{source.path} is not a folder")
         return lines

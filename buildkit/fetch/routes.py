@@ -15,6 +15,7 @@ from ..model.pins import Archive
 from .secrets import redact
 
 UPSTREAM = "upstream"
+_OFFLINE = "this run is offline"
 _SCP_LIKE = re.compile(r"(?:[\w.~-]+@)?(\w[\w.-]*):(?!:|//)")
 
 
@@ -34,6 +35,10 @@ class Routes(msgspec.Struct, frozen=True):
     usable: list[Route]
     barred: list[str]
     """A line for each URL that may not be asked, with the reason."""
+
+    @property
+    def why_not(self) -> str:
+        return _OFFLINE if all(line.endswith(_OFFLINE) for line in self.barred) else "; ".join(self.barred)
 
 
 def local_path(url: str) -> Path | None:
@@ -108,7 +113,7 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
         if problem := _bad_locator(locator) if origin else self._bad_url(url, git=git):
             return problem
         if self.offline:
-            return "not asked for, as this run is offline"
+            return _OFFLINE
         if is_mirror and not origin:
             return -1, Route(url, proxy=True)
         if not origin and is_loopback(url):

@@ -1,0 +1,20 @@
+# MAGMA and AOTriton on AMD's image. From the top of the repository:
+#
+#   docker build -f examples/docker/rocm.Dockerfile --build-arg ARCH="gfx90a;gfx942" -t rocm-libraries .
+ARG BASE=rocm/dev-ubuntu-24.04:7.0-complete
+
+FROM ${BASE} AS build
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates g++ git make python3-venv
+COPY . /buildkit
+RUN python3 -m venv /opt/buildkit && /opt/buildkit/bin/pip install --no-cache-dir /buildkit \
+    && ln -s /opt/buildkit/bin/buildkit /usr/bin/
+
+ARG ARCH="gfx90a;gfx942"
+RUN --mount=type=cache,target=/var/cache/buildkit \
+    buildkit install magma aotriton --rocm 7.0 --arch "$ARCH" --prefix /opt/gpu --cache-dir /var/cache/buildkit
+
+# The same base, because the libraries use its ROCm.
+FROM ${BASE}
+COPY --from=build /opt/gpu /opt/gpu
+RUN echo /opt/gpu/lib > /etc/ld.so.conf.d/gpu.conf && ldconfig
+ENV MAGMA_HOME=/opt/gpu AOTRITON_INSTALLED_PREFIX=/opt/gpu
