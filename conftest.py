@@ -17,6 +17,9 @@ for name in [name for name in os.environ if name.startswith("AWS_")]:
     del os.environ[name]
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
+# The tests start buildkit hundreds of times, and each start would compile its modules anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 REGISTRIES = "pypi,conda-forge,debian"
 
 
