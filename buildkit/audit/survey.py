@@ -83,14 +83,15 @@ def _cpu(head: bytes) -> bytes:
 
 def _read_dynamic(root: Path, name: str) -> Dynamic | None:
     from elftools.common.exceptions import ELFError
+    from elftools.elf.dynamic import DynamicSegment
     from elftools.elf.elffile import ELFFile
 
     try:
         with (root / name).open("rb") as file:
             # A file of debug symbols keeps the segment's header without its contents.
-            segments = [segment for segment in ELFFile(file).iter_segments("PT_DYNAMIC") if segment["p_filesz"]]
+            segments = [s for s in ELFFile(file).iter_segments() if isinstance(s, DynamicSegment) and s["p_filesz"]]
             tags = [tag for segment in segments for tag in segment.iter_tags()]
-    except ELFError as error:
+    except (ELFError, ValueError, OverflowError) as error:
         raise ProofError(f"{name} is a damaged ELF file", details=[str(error)]) from None
     needed = [tag.needed for tag in tags if tag["d_tag"] == "DT_NEEDED"]
     runpath = [tag.runpath for tag in tags if tag["d_tag"] == "DT_RUNPATH"]

@@ -89,7 +89,7 @@ class Machine:
         if need.program:
             return bool(self._which(need.program))
         folders = ("/usr/include", f"/usr/include/{os.uname().machine}-linux-gnu", "/usr/local/include")
-        return any(Path(folder, need.header).exists() for folder in (*folders, *includes))
+        return any(Path(folder, need.header).exists() for folder in (*folders, *map(str, includes)))
 
     def _which(self, program: str) -> str | None:
         return shutil.which(program, path=self._settings.environ.get("PATH"))
