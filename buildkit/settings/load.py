@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -85,8 +85,8 @@ def load_settings(
     layers = _Layers()
     project = Project(file=_project_file(config, environ))
     matrix: dict[str, Any] = {}
-    user_file = platformdirs.user_config_path("buildkit") / "buildkit.toml"
-    for file in (*filter(os.path.isfile, (SITE_FILE, user_file)), *filter(None, [project.file])):
+    user_files = [folder / "buildkit.toml" for folder in filter(None, [_users(platformdirs.user_config_path)])]
+    for file in (*filter(os.path.isfile, (SITE_FILE, *user_files)), *filter(None, [project.file])):
         layer = {}
         for key, value in _top_level(file):
             if key in TABLES:
@@ -106,7 +106,8 @@ def load_settings(
     named = {canonical_name(name): value for name, value in flags.items()}
     layers.add({key: (value, f"--{key}", f"--{key}") for key, value in named.items()}, folder=Path())
     found = {key.replace("-", "_"): value for key, value in layers.found.items()}
-    found.setdefault("prefix", platformdirs.user_data_path("buildkit").absolute() / "prefix")
+    if "prefix" not in found:
+        found["prefix"] = (_users(platformdirs.user_data_path) or private_folder()) / "prefix"
     if "cache_dir" not in found:
         found["cache_dir"] = _default_cache()
     found.setdefault("build_dir", found["cache_dir"] / "build")
@@ -170,10 +171,18 @@ def _matrix(value: Any) -> dict[str, Any]:
     return value
 
 
+def _users(kind: Callable[[str], Path]) -> Path | None:
+    """Return one of the user's folders. A container's user may have neither HOME nor an entry in /etc/passwd."""
+    try:
+        folder = kind("buildkit")
+    except RuntimeError:
+        return None
+    return folder if folder.is_absolute() else None
+
+
 def _default_cache() -> Path:
     """The user's cache folder, or a private one in the temporary folder for a container's user who has no home."""
-    folder = platformdirs.user_cache_path("buildkit")
-    if folder.is_absolute():
+    if folder := _users(platformdirs.user_cache_path):
         nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
         if nearest == folder or os.access(nearest, os.W_OK):
             return folder

@@ -56,6 +56,10 @@ def test_an_install_needs_no_home_no_terminal_and_no_locale_and_keeps_a_toolkits
     (project.root / "cuda").symlink_to("cuda-12.8")
     project.env = {name: value for name, value in project.env.items() if name.startswith(("PATH", "BUILDKIT_"))}
 
+    # As under `docker run --user 4242`, the user has no entry in /etc/passwd either.
+    project.write({"site/sitecustomize.py": "import pwd; pwd.getpwuid = lambda uid: {}[uid]"})
+    project.env["PYTHONPATH"] = str(project.root / "site")
+
     result = project.run("install", "tiny", "--prefix", project.root / "cuda").ok()
 
     assert "\x1b" not in result.stdout + result.stderr
