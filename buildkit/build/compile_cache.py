@@ -119,6 +119,8 @@ class Sccache(CompileCache):
             "SCCACHE_CONF": os.devnull,
             "SCCACHE_NO_DAEMON": "1",
         }
+        # sccache aborts without a home, which a container's user may lack.
+        self._own_env = {**self.env, "PATH": os.getenv("PATH", os.defpath), "HOME": str(folder), "TMPDIR": str(folder)}
         self._farm_env: Mapping[str, str] = {}
         if settings.compile_cache or settings.farm:
             from .farm import connect
@@ -130,9 +132,7 @@ class Sccache(CompileCache):
         self._summary: str | None = None
 
     def start(self) -> None:
-        env = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
-        env |= {**self.env, "SCCACHE_START_SERVER": "1", "SCCACHE_IDLE_TIMEOUT": "0", "TMPDIR": str(self._folder)}
-        env |= self._farm_env
+        env = {**self._own_env, "SCCACHE_START_SERVER": "1", "SCCACHE_IDLE_TIMEOUT": "0", **self._farm_env}
         with (self._folder / "sccache.log").open("wb") as log:
             self._server = self._children.start([self.program], cwd=self._folder, env=env, output=log)
 
@@ -172,7 +172,7 @@ class Sccache(CompileCache):
             return b""
         try:
             return subprocess.run(
-                [self.program, *args], env=self.env, capture_output=True, timeout=_STOP_SECONDS, check=True
+                [self.program, *args], env=self._own_env, capture_output=True, timeout=_STOP_SECONDS, check=True
             ).stdout
         except subprocess.SubprocessError:
             return b""
