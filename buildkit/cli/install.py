@@ -42,8 +42,7 @@ def command(dry_run: bool, as_json: bool, **given: Any) -> None:
             session, schedule, {name: r.package for name, r in found.receipts.items()}, found.damage, err=as_json
         )
     else:
-        if found.changes:
-            announce(session, schedule.plan)
+        announce(session, schedule.plan)
         done = install(session, request, found)
         schedule = done.schedule
         click.echo(_summary(session, done, time.monotonic() - started), err=as_json)

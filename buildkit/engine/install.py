@@ -60,7 +60,7 @@ def preview(session: Session, request: Request) -> Preview:
         session.remotes.check_push()
     refuse_all(
         f"cannot install into {session.prefix.root}",
-        [*_in_the_way(session, found, request), *_unfit_pythons(session, plan.installed)],
+        [*_in_the_way(session, found, request), *_unfit_pythons(session, found)],
     )
     return found
 
@@ -186,13 +186,15 @@ def _wheel_steps(steps: Sequence[Step]) -> list[Step]:
     return [step for step in steps if step.recipe and step.recipe.wheel]
 
 
-def _unfit_pythons(session: Session, steps: Sequence[Step]) -> Iterator[BuildkitError]:
-    for step in _wheel_steps(steps)[:1]:
-        from ..wheels import check_environment
+def _unfit_pythons(session: Session, found: Preview) -> Iterator[BuildkitError]:
+    for step in _wheel_steps(found.schedule.plan.installed):
+        from ..wheels import check_environment, wheels_present
 
         assert step.spec.python
+        wheels = [] if step in found.changes else found.receipts[step.name].package.wheels
         try:
-            check_environment(step.spec.python, session.settings.environ)
+            if not (wheels and wheels_present(step.spec.python, [session.prefix.root / wheel for wheel in wheels])):
+                check_environment(step.spec.python, session.settings.environ)
         except Refused as refusal:
             yield refusal
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -33,10 +33,11 @@ class Remote:
     network = True
     """False if file permissions guard the place, so that it may be used without trusted keys."""
 
-    def __init__(self, url: str, *, session: requests.Session) -> None:
-        """Raise Refused if the URL cannot work, and contact nothing. `session` has the machine's TLS and proxies."""
+    def __init__(self, url: str, *, session: Callable[[], requests.Session]) -> None:
+        """Raise Refused if the URL cannot work. Contact nothing yet."""
         self.url = url
         self.session = session
+        """Call it for an HTTP client with the machine's certificates, proxies and netrc, and with time-outs."""
 
     def read(self, name: str) -> AbstractContextManager[Iterable[bytes]]:
         """Stream a file in pieces. The caller may leave after the first few."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,8 @@ from .declared import DeclaredRecipe
 from .options import read_options
 from .releases import Offer, offers
 from .target import arch_problems
+
+_INCLUDED_BY_TORCH = {"cublas_v2.h", "cusparse.h", "cusolverDn.h"}
 
 
 class Outside(msgspec.Struct, frozen=True, eq=False):
@@ -57,6 +59,10 @@ class Pinned(msgspec.Struct, kw_only=True, eq=False):
     problems: list[Refused] = []
     warnings: list[str] = []
 
+    @property
+    def fits(self) -> bool:
+        return bool(self.sources) and not self.problems
+
 
 Candidate = Outside | Kept | Pinned
 
@@ -85,6 +91,8 @@ def pinned_candidates(context: Context, name: str, *, like: Package | None = Non
         )
         prebuilt = bool(usual) and usual[0].prebuilt
     listed = offers(recipe, table, pinner=context.pinner, prebuilt=prebuilt)
+    if like:
+        listed.sort(key=lambda offer: offer.release.version != like.version)
     if context.lock:
         locked = {package.version for package in context.lock.packages if package.name == name}
         listed.sort(key=lambda offer: offer.release.version not in locked)
@@ -161,13 +169,11 @@ def _judge(context: Context, recipe: Recipe, offer: Offer, base: Spec, given_by:
     found.gcc = [] if offer.borrowed_from else [limit for limit in limits if limit.gcc]
     found.sources = fitting_sources(release.sources, spec)
     found.spec = spec = msgspec.structs.replace(spec, prebuilt=bool(found.sources) and found.sources[0].prebuilt)
-    if not found.sources and not found.problems:
-        found.problems.append(_no_source(release, spec))
-    if spec.gpu:
+    if spec.gpu and found.sources:
         found.problems += _target_problems(context, recipe, spec, given_by["arch"])
     if not found.problems:
         found.problems += [Refused(f"{spec.name} {spec.version}: {text}") for text in recipe.refusals(spec)]
-    if not found.problems:
+    if found.fits:
         found.requires = _normal(recipe.requires(spec))
         found.build_requires = _normal([*recipe.build_requires(spec), *_implied_tools(context, recipe, spec)])
     return found
@@ -189,12 +195,16 @@ def _narrowed(spec: Spec, limits: list[Limit], warnings: list[str], archs_from: 
     return msgspec.structs.replace(spec, archs=archs)
 
 
-def _no_source(release: Release, spec: Spec) -> Refused:
+def no_source(candidates: Sequence[Pinned]) -> Refused:
+    """Explain that none of these releases has files for the request."""
+    spec = candidates[0].spec
     wanted = " ".join(filter(None, [spec.cpu, spec.gpu, str(spec.cuda or spec.rocm or "")]))
-    known = dict.fromkeys(describe(source.when) or describe(source.archives[0].when) for source in release.sources)
+    sources = (source for candidate in candidates for source in candidate.release.sources)
+    known = {describe(part.when) for s in sources for part in ([s] if describe(s.when) else s.archives)} - {""}
+    subject = f"{spec.name} {spec.version}" if len(candidates) == 1 else spec.name
     return Refused(
-        f"{spec.name} {spec.version} has no source for {wanted}{' with these options' if spec.options else ''}",
-        details=[f"it has one for: {'; '.join(known)}"] if known else [],
+        f"{subject} has no source for {wanted}{' with these options' if spec.options else ''}",
+        details=[f"it has one for: {'; '.join(sorted(known))}"] if known else [],
     )
 
 
@@ -237,4 +247,9 @@ def _implied_tools(context: Context, recipe: Recipe, spec: Spec) -> list[str]:
         "wheel-tools": recipe.wheel,
         "meson": isinstance(recipe, DeclaredRecipe) and recipe.declared.build == "meson",
     }
-    return [name for role, wanted in roles.items() if wanted for name in context.registry.with_role(role)[:1]]
+    registry = context.registry
+    tools = [name for role, wanted in roles.items() if wanted for name in registry.with_role(role)[:1]]
+    if spec.cuda and spec.torch and isinstance(recipe, DeclaredRecipe) and recipe.torch == "required":
+        parts = map(registry.recipe, registry.with_role("cuda-part"))
+        tools += (part.name for part in parts if _INCLUDED_BY_TORCH.intersection(part.provides.headers))
+    return tools

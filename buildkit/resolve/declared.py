@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 from typing import TYPE_CHECKING
 
 from ..model.pins import Pins, Release, SystemNeed
@@ -54,7 +55,7 @@ class DeclaredRecipe(Recipe):
         elif system == "wheel":
             build.wheel(settings={key: value for key, _, value in (arg.partition("=") for arg in args)})
         elif system == "copy":
-            build.copy(*(args or ["*"]))
+            build.copy(*(args or [glob.escape(path.name) for path in build.source.iterdir() if path.name != ".git"]))
         else:
             variables = {"PREFIX": str(build.stage), "prefix": str(build.stage)}
             if build.spec.gpu:

@@ -15,7 +15,7 @@ from ..model.plan import TOOLKIT_ROLES
 from ..model.records import Package
 from ..model.version import Requirement, Version
 from ..settings.project import Adjustment
-from .candidates import Candidate, Kept, Outside, Pinned, dependencies, given_options, pinned_candidates
+from .candidates import Candidate, Kept, Outside, Pinned, dependencies, given_options, no_source, pinned_candidates
 from .context import Context
 
 
@@ -48,12 +48,12 @@ class Solver(resolvelib.AbstractProvider[Requirement, Candidate, str]):
             return [pinned]
         wanted = [*requirements, *filter(None, [self._context.stack_pins.get(name)])]
         in_range = [candidate for candidate in pinned if all(self.is_satisfied_by(r, candidate) for r in wanted)]
-        fitting = sorted((c.spec.version for c in pinned if not c.problems), reverse=True)
+        fitting = sorted((c.spec.version for c in pinned if c.fits), reverse=True)
         others = [f"these releases of {name} fit: {', '.join(map(str, fitting))}"] if fitting else []
         if in_range:
             # A release with no fitting source would hide the reasons that the others share.
             nearest = min(in_range, key=lambda candidate: (not candidate.sources, len(candidate.problems)))
-            first, *rest = nearest.problems
+            first, *rest = nearest.problems or [no_source(in_range)]
             return [Refused(first.message, details=first.details, hints=[*first.hints, *others]), *rest]
         ranges = " and ".join(dict.fromkeys(r.versions for r in wanted if r.versions))
         of_stack = f", as the stack {self._context.settings.stack} asks" if len(wanted) > len(requirements) else ""
@@ -72,7 +72,9 @@ class Solver(resolvelib.AbstractProvider[Requirement, Candidate, str]):
         problems = []
         for name in dict.fromkeys(cause.requirement.name for cause in causes):
             about = [cause for cause in causes if cause.requirement.name == name]
-            problems += [Refused(f"{self._asker(cause.parent, name)} needs {cause.requirement}") for cause in about]
+            # Every release of a package that was tried has its own cause, and they mostly say the same.
+            askers = {(cause.parent and cause.parent.name, cause.requirement): cause for cause in about[::-1]}
+            problems += [Refused(f"{self._asker(c.parent, name)} needs {c.requirement}") for c in askers.values()]
             problems += self.problems([cause.requirement for cause in about])
         refuse_all("the requirements cannot all be met", problems)
         raise AssertionError("resolvelib gave no cause")
@@ -118,26 +120,23 @@ class Solver(resolvelib.AbstractProvider[Requirement, Candidate, str]):
         found: list[Candidate] = [present] if present else []
         if not isinstance(present, Outside):
             pinned = self._releases(name)
-            found += (
-                [] if isinstance(pinned, Refused) else [candidate for candidate in pinned if not candidate.problems]
-            )
+            found += [] if isinstance(pinned, Refused) else [candidate for candidate in pinned if candidate.fits]
         return [candidate for candidate in found if all(self.is_satisfied_by(r, candidate) for r in wanted)]
 
     def _releases(self, name: str) -> list[Pinned] | Refused:
         if name not in self._pinned:
             try:
-                self._pinned[name] = pinned_candidates(
-                    self._context, name, like=self._rebuilt.get(name) or self._to_mend(name)
-                )
+                self._pinned[name] = pinned_candidates(self._context, name, like=self._like(name))
             except Refused as refusal:
                 self._pinned[name] = refusal
         return self._pinned[name]
 
-    def _to_mend(self, name: str) -> Package | None:
-        """A damaged dependency comes back as it was, not with this request's options."""
+    def _like(self, name: str) -> Package | None:
+        """Return the installed package whose choices are repeated: one to rebuild, or a dependency that serves."""
         package = self._context.installed.get(name)
-        wanted = package and name in self._context.damaged and name not in self._named
-        return package if package and wanted and self._serves(package) else None
+        if package and (name in self._rebuilt or (name not in self._named and self._serves(package))):
+            return package
+        return None
 
     def _already_there(self, name: str) -> Kept | Outside | None:
         if name not in self._present:
@@ -155,6 +154,7 @@ class Solver(resolvelib.AbstractProvider[Requirement, Candidate, str]):
         if name in self._named or name in self._rebuilt:
             return None
         if package := context.installed.get(name):
+            # What the project describes is keyed anew, so that an edit to it is noticed.
             adjusted = context.adjustment(name) != Adjustment() or any(given_options(context, name))
             locked = not context.lock or any(
                 (p.name, p.version) == (name, package.version) for p in context.lock.packages
@@ -166,7 +166,7 @@ class Solver(resolvelib.AbstractProvider[Requirement, Candidate, str]):
         recipe = context.registry.recipe(name) if context.registry.has_recipe(name) else None
         if recipe and recipe.role in TOOLKIT_ROLES and self._machine_has_parts:
             toolkit = context.target.toolkit
-            ours = package and toolkit and toolkit.root == context.settings.prefix
+            ours = package and toolkit and toolkit.root == context.settings.prefix.resolve()
             if toolkit and toolkit.gpu == "cuda" and not ours and has_all(toolkit, recipe.provides):
                 return Outside(name, "cuda", toolkit.root)
         return None

@@ -185,7 +185,7 @@ class StepMaker:
         for name in context.registry.with_role("host-compiler"):
             # The oldest that fits: what it builds needs a libstdc++ as new as itself wherever it runs.
             for candidate in sorted(pinned_candidates(context, name), key=lambda found: found.spec.version):
-                if not candidate.problems and not objection("gcc", candidate.spec.version):
+                if candidate.fits and not objection("gcc", candidate.spec.version):
                     if candidate.release.version not in self._provisioned:
                         self._provisioned[candidate.release.version] = self._step(candidate)
                     return chose(self._provisioned[candidate.release.version])

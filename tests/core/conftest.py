@@ -43,7 +43,8 @@ def library(project):
             f"{name}.c": f"{includes}int {name}(void) {{ return {total}; }}\n",
             "Makefile": (
                 f"lib{name}.so: {name}.c\n\t$(CC) $(CFLAGS) -shared -fPIC -o $@ $< {links}\n"
-                f"install:\n\tinstall -D -t $(PREFIX)/lib lib{name}.so\n\tinstall -D -m644 -t $(PREFIX)/include {name}.h\n"
+                f"install:\n\tinstall -D -t $(PREFIX)/lib lib{name}.so\n"
+                f"\tinstall -D -m644 -t $(PREFIX)/include {name}.h\n"
             ),
         }
         keys = {"requires": list(uses), "libraries": [name], "headers": [f"{name}.h"], **keys}

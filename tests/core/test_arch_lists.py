@@ -64,7 +64,7 @@ def test_a_lone_major_is_refused_with_its_likely_meaning(typed):
 
 
 @pytest.mark.parametrize(
-    "entry", ["9.0b", "gfx", "9.0.1", "hoper", "gfx90a:xnack", "gfx90a:xnack+:xnack-", "٩.٠", "all"]
+    "entry", ["9.0b", "gfx", "9.0.1", "hoper", "gfx90a:xnack", "gfx90a:xnack+:xnack-", "\u0669.\u0660", "all"]
 )
 def test_an_unreadable_entry_is_named_and_never_skipped(entry):
     with pytest.raises(Refused) as refusal:

@@ -24,9 +24,13 @@ class Made(Recipe):
         return self.needs[str(spec.version)]
 
 
-def requirements(names):
+def requirements(names, least=0):
     ranges = st.sampled_from(["", "", ">=2", "<3", "==1.0", "!=2.0"])
-    return st.lists(st.builds(str.__add__, st.sampled_from(names), ranges), max_size=2) if names else st.just([])
+    return (
+        st.lists(st.builds(str.__add__, st.sampled_from(names), ranges), min_size=least, max_size=3)
+        if names
+        else st.just([])
+    )
 
 
 worlds = st.fixed_dictionaries(
@@ -50,7 +54,7 @@ def every_choice(world):
 
 
 @shared_fixtures
-@given(worlds, requirements(NAMES).filter(bool))
+@given(worlds, requirements(NAMES, least=1))
 def test_a_plan_meets_every_constraint_and_a_refusal_means_that_none_could(session_for, world, wanted):
     session = session_for(*(Made(name, needs) for name, needs in world.items()))
     try:

@@ -46,7 +46,8 @@ def test_a_cuda_release_has_many_spellings(load, typed):
 
 
 def test_a_file_from_a_windows_editor_with_loose_types_reads_as_a_clean_one(load):
-    text = '\ufeffrocm = 7.10\r\nArch = [8.0, "9.0"]\r\npass_env = "CFLAGS, ,LDFLAGS"\r\npackages = "nccl >= 2.27, <3; Magma"\r\n'
+    text = '\ufeffrocm = 7.10\r\nArch = [8.0, "9.0"]\r\npass_env = "CFLAGS, ,LDFLAGS"\r\n'
+    text += 'packages = "nccl >= 2.27, <3; Magma"\r\n'
     settings = load(text)
     assert (settings.rocm, settings.arch, settings.pass_env) == ("7.10", "8.0;9.0", ["CFLAGS", "LDFLAGS"])
     assert settings.project.packages == ["nccl>=2.27,<3", "magma"]
