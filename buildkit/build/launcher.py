@@ -30,7 +30,8 @@ esac
 [ -z "$BUILDKIT_IN_JOB" ] && [ -p "$run/gate" ] || exec "$@"
 for arg; do
     case $arg in
-        - | /dev/stdin | --version | conftest.*) exec "$@" ;;
+        - | /dev/stdin) exec "$@" ;;  # could not be read a second time
+        --version | --print-* | -print-* | conftest.* | */meson-private/*) exec "$@" ;;  # a configure step's probe
         -c | -dc | -dw | --compile | --device-c | -cubin | --cubin | -ptx | --ptx | -fatbin | --fatbin) cacheable=1 ;;
     esac
 done

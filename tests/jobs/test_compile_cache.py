@@ -98,6 +98,7 @@ def test_what_is_no_plain_compile_reaches_the_compiler_untouched(bench):
     with bench.building(launcher="sccache") as runner:
         cc = runner.wrap(bench.compiler.cc)
         bench.run(runner, cc, "main.c", """-DTEXT="a  b $HOME `id` * it's\"""", "-o", "main")
+        bench.run(runner, cc, "-c", "main.c", "-o", "never.o", "--print-search-dirs")  # as meson asks
         with pytest.raises(BuildError):  # a second try would read an empty input, and succeed
             bench.run(runner, "sh", "-c", f"echo nonsense | {cc} -x c -c - -o in.o")
     assert subprocess.check_output([bench.root / "tiny/main"], text=True) == "a  b $HOME `id` * it's\n"
