@@ -12,11 +12,9 @@ from ..resolve.locking import lock_of
 from ..resolve.releases import portable
 from ..settings.lockfile import Lock, lock_path, read_lock, write_lock
 from ..settings.project import Adjustment
-from ..store.store import DamagedArtifact
-from .install import discard
 from .schedule import Schedule, make_schedule
 from .session import Session
-from .supply import Supply
+from .supply import gather_checked
 
 
 def schedule_wheels(session: Session, request: Request) -> Schedule:
@@ -37,21 +35,10 @@ def schedule_wheels(session: Session, request: Request) -> Schedule:
 
 def export_wheels(session: Session, request: Request, plan: Plan, out: Path) -> list[Path]:
     out.mkdir(parents=True, exist_ok=True)
-    discarded: set[str] = set()
+    wanted = [step for step in plan.installed if step.name in plan.named]
     with session.store.in_use():
-        while True:
-            supply = Supply(session, plan, request, {})
-            try:
-                artifacts = supply.gather([step for step in plan.installed if step.name in plan.named]).values()
-                for artifact in artifacts:
-                    session.store.check(artifact)
-                break
-            except DamagedArtifact as damaged:
-                discard(session, damaged, discarded)
-        if supply.summary:
-            session.reporter.note(supply.summary)
         written = []
-        for artifact in artifacts:
+        for artifact in gather_checked(session, plan, request, wanted).values():
             if request.push:
                 session.remotes.push(artifact)
             for wheel in map(Path, artifact.manifest.package.wheels):

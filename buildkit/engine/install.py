@@ -69,7 +69,6 @@ def install(session: Session, request: Request, first: Preview) -> Installed:
     """Carry out a preview. If another run changes the prefix meanwhile, or an artifact proves damaged, plan again."""
     current = first
     taken: dict[str, str] = {}
-    discarded: set[str] = set()
     summary = None
     with session.store.in_use():
         while True:
@@ -88,7 +87,7 @@ def install(session: Session, request: Request, first: Preview) -> Installed:
                 if removed is not None:
                     break
             except DamagedArtifact as damaged:
-                discard(session, damaged, discarded)
+                session.discard(damaged)
             current = preview(session, request)
         if request.push:
             _push(session, current.schedule.plan.installed, artifacts)
@@ -101,16 +100,6 @@ def install(session: Session, request: Request, first: Preview) -> Installed:
     return Installed(
         msgspec.structs.replace(current.schedule, actions=actions), receipts, removed, handed_over, summary
     )
-
-
-def discard(session: Session, damaged: DamagedArtifact, already: set[str]) -> None:
-    """Drop a damaged artifact so that it is made anew. One that is damaged twice in a run points at the disk."""
-    key = damaged.artifact.manifest.package.key
-    if key in already:
-        raise damaged
-    already.add(key)
-    session.reporter.warn(f"{damaged.message}; getting it again")
-    session.store.discard(damaged.artifact)
 
 
 def _commit(session: Session, found: Preview, artifacts: Mapping[Step, Artifact], *, force: bool) -> list[str] | None:

@@ -21,12 +21,11 @@ from ..model.plan import TOOLKIT_ROLES, Plan, Request, Step, Target, closure
 from ..model.recipe import Recipe, Spec
 from ..model.target import Compiler, Gpu, Toolkit
 from ..prefix.env import variables
-from ..store.store import Artifact, DamagedArtifact
 from ..store.view import link_into
-from .install import discard, install, preview
+from .install import install, preview
 from .schedule import make_schedule
 from .session import Session
-from .supply import Supply
+from .supply import gather_checked
 
 # The other tool keeps the user's home, and the search paths of the prefix.
 _NOT_HANDED_ON = {"HOME", "TMPDIR", "LANG", "GIT_CEILING_DIRECTORIES"}
@@ -60,7 +59,7 @@ def prepared(session: Session) -> Iterator[tuple[dict[str, str], Archs]]:
 
     with session.store.in_use(), trees.claim_tree(trees.build_root(settings.build_dir), project.name) as tree:
         trees.reset(tree, resume=None)
-        for step, artifact in _gather(session, plan, [*parts, *gcc]).items():
+        for step, artifact in gather_checked(session, plan, Request(), [*parts, *gcc]).items():
             link_into(artifact, tree / ("cuda" if step in parts else "compiler"))
         found = toolkit = plan.target.toolkit if plan.target else None
         if parts and plan.target:
@@ -97,18 +96,6 @@ def _plan(session: Session, target: Target | None) -> Plan:
     planning.registry = session.registry
     planning.registry.add_recipe(_Project(settings.project.packages, gpus), by="the build backend")
     return planning.plan(Request(specs=[_Project.name]))
-
-
-def _gather(session: Session, plan: Plan, steps: Sequence[Step]) -> dict[Step, Artifact]:
-    discarded: set[str] = set()
-    while True:
-        try:
-            artifacts = Supply(session, plan, Request(), {}).gather(steps)
-            for artifact in artifacts.values():
-                session.store.check(artifact)
-            return artifacts
-        except DamagedArtifact as damaged:
-            discard(session, damaged, discarded)
 
 
 def _cmake_args(spec: Spec, toolkit: Toolkit | None, run_path: Sequence[Path]) -> str:

@@ -19,7 +19,7 @@ from ..resolve.planner import make_plan
 from ..resolve.releases import Pinner
 from ..settings.load import Settings
 from ..settings.lockfile import lock_path, read_lock
-from ..store.store import Store
+from ..store.store import DamagedArtifact, Store
 
 if TYPE_CHECKING:
     from ..fetch.fetcher import Fetcher
@@ -33,6 +33,7 @@ class Session:
         self.machine = Machine(settings)
         self.store = Store(settings.cache_dir, reporter)
         self.prefix = Prefix(settings.prefix, reporter)
+        self._discarded: set[str] = set()
 
     @functools.cached_property
     def registry(self) -> Registry:
@@ -69,6 +70,15 @@ class Session:
             sources=settings.sources,
             reporter=self.reporter,
         )
+
+    def discard(self, damaged: DamagedArtifact) -> None:
+        """Drop a damaged artifact so that it is made anew. One that is damaged twice in a run points at the disk."""
+        key = damaged.artifact.manifest.package.key
+        if key in self._discarded:
+            raise damaged
+        self._discarded.add(key)
+        self.reporter.warn(f"{damaged.message}; getting it again")
+        self.store.discard(damaged.artifact)
 
     def plan(
         self,

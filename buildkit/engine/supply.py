@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, TypeVar
 from ..model.errors import BuildError
 from ..model.plan import Plan, Request, Step, closure
 from ..prefix.prefix import Receipt
-from ..store.store import Artifact
+from ..store.store import Artifact, DamagedArtifact
 from ..store.view import link_into
 from .schedule import forbids_build
 from .session import Session
@@ -162,6 +162,22 @@ class Supply:
             self._session.store.check(artifact)
             self._checked.add(step)
         link_into(artifact, view)
+
+
+def gather_checked(session: Session, plan: Plan, request: Request, steps: Sequence[Step]) -> dict[Step, Artifact]:
+    """Return artifacts for use outside a prefix, with every digest checked."""
+    while True:
+        supply = Supply(session, plan, request, {})
+        try:
+            artifacts = supply.gather(steps)
+            for artifact in artifacts.values():
+                session.store.check(artifact)
+        except DamagedArtifact as damaged:
+            session.discard(damaged)
+        else:
+            if supply.summary:
+                session.reporter.note(supply.summary)
+            return artifacts
 
 
 def _link_installed(receipt: Receipt, prefix: Path, view: Path) -> None:
