@@ -8,6 +8,7 @@ from typing import Any
 import click
 import platformdirs
 
+from ..model.errors import Refused
 from . import common
 
 
@@ -41,7 +42,10 @@ def keygen(file: Path | None) -> None:
     """
     from ..remote.trust import generate_key
 
-    file = (file or platformdirs.user_config_path("buildkit") / "signing.key").absolute()
+    try:
+        file = (file or platformdirs.user_config_path("buildkit") / "signing.key").absolute()
+    except RuntimeError:
+        raise Refused("this user has no home folder", hints=["name a file: buildkit cache keygen FILE"]) from None
     click.echo(generate_key(file))
     click.echo(f"Where you push, set signing-key to {file}, and keep that file secret.", err=True)
     click.echo("Everywhere, add the public key to trusted-keys.", err=True)

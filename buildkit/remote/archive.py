@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import errno
 import io
+import os
 import shutil
-import tarfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,14 +21,17 @@ import zstandard
 from ..model.errors import FetchError
 from ..model.records import Manifest
 from ..model.report import Task
-from ..store.artifact import check_record
+from ..store.artifact import check_record, folders_of
+from ..store.files import new_file, write_all
 from ..store.sealed import Unreadable
 from .trust import Signature
 
 MAX_MANIFEST_BYTES = 64 * 1024**2
 _MAX_HEADER_BYTES = 64 * 1024
-_PIECE_BYTES = 1024**2
+_PIECE_BYTES = 256 * 1024
 _LEVEL = 9
+_BLOCK_BYTES = 512
+_SIZE_FIELD, _TYPE_FIELD = slice(124, 135), slice(156, 157)
 
 
 class NewerFormat(FetchError):
@@ -41,6 +44,8 @@ class _Versioned(msgspec.Struct):
 
 def pack(manifest: Manifest, root: Path, out: Path, *, sign: Callable[[bytes], Signature] | None) -> None:
     """Write an artifact's archive. Times and owners are left out, so that equal artifacts give equal files."""
+    import tarfile
+
     text = msgspec.json.encode(manifest)
     signature = msgspec.json.encode(sign(text) if sign else Signature())
     compressor = zstandard.ZstdCompressor(level=_LEVEL, threads=-1, write_checksum=True)
@@ -66,18 +71,17 @@ class Archive:
     """An archive that is read once, from front to back. Whatever is wrong with it raises FetchError."""
 
     def __init__(self, pieces: Iterable[bytes]) -> None:
-        self._stream = _Decompressed(pieces)
+        source = cast("IO[bytes]", _Pieces(pieces))
+        self._reader = zstandard.ZstdDecompressor().stream_reader(source, read_across_frames=True)
         with _as_damage():
-            self._tar = tarfile.TarFile(fileobj=cast("IO[bytes]", self._stream))
-            self.manifest_bytes = b"".join(self._contents("manifest.json", MAX_MANIFEST_BYTES))
+            self.manifest_bytes = self._document("manifest.json", MAX_MANIFEST_BYTES)
             schema = msgspec.json.decode(self.manifest_bytes, type=_Versioned).schema
             if schema > 1:
                 raise NewerFormat(
                     f"it has format version {schema}, and this buildkit reads version 1", hints=["upgrade buildkit"]
                 )
             self.manifest = msgspec.json.decode(self.manifest_bytes, type=Manifest)
-            signature = b"".join(self._contents("signature.json", _MAX_HEADER_BYTES))
-            self.signature = msgspec.json.decode(signature, type=Signature)
+            self.signature = msgspec.json.decode(self._document("signature.json", _MAX_HEADER_BYTES), type=Signature)
 
     def unpack(self, into: Path, task: Task) -> None:
         """Write the manifest's entries into an empty folder. The store checks their digests."""
@@ -87,55 +91,53 @@ class Archive:
             raise FetchError(f"it unpacks to {total >> 20} MiB, and the cache's disk has {free >> 20} MiB free")
         with _as_damage():
             check_record(self.manifest.package, entries)
+            for folder in sorted(folders_of(entry.path for entry in entries)):
+                os.mkdir(f"{into}/{folder}")
             for entry in entries:
-                path = into / entry.path
-                path.parent.mkdir(parents=True, exist_ok=True)
-                pieces = self._contents(f"files/{entry.path}", entry.size)
+                path = f"{into}/{entry.path}"
+                self._next_header()
                 if entry.kind == "link":
-                    path.symlink_to(entry.target)
+                    os.symlink(entry.target, path)
                 elif entry.kind == "dir":
-                    path.mkdir(exist_ok=True)
+                    os.mkdir(path)
                 else:
-                    with path.open("xb") as file:
-                        for piece in pieces:
-                            done += file.write(piece)
+                    with new_file(path, executable=entry.executable) as file:
+                        for at in range(0, entry.size, _PIECE_BYTES):
+                            write_all(file, piece := self._read(min(_PIECE_BYTES, entry.size - at)))
+                            done += len(piece)
                             task.update(done=done, total=total)
-                    path.chmod(0o755 if entry.executable else 0o644)
 
-    def _contents(self, name: str, max_bytes: int) -> Iterator[bytes]:
-        """Step to the next member, which must be `name`, and return its contents in pieces."""
-        self._stream.allowance = _MAX_HEADER_BYTES
-        member = self._tar.next()
-        if member is None or member.name != name:
-            raise FetchError(f"it is damaged: {name!r} is missing")
-        if not 0 <= member.size <= max_bytes:
-            raise FetchError(f"it is damaged: {name!r} has {member.size} bytes, and {max_bytes} is the most allowed")
-        self._stream.allowance = size = member.size
-        return (self._stream.read(min(_PIECE_BYTES, size - at)) for at in range(0, size, _PIECE_BYTES))
+    def _document(self, name: str, max_bytes: int) -> bytes:
+        header = self._next_header()
+        if not header.startswith(f"{name}\0".encode()):
+            raise FetchError(f"it is damaged: {name} is missing")
+        return self._contents(header, name, max_bytes)
 
+    def _next_header(self) -> bytes:
+        """Step over the padding, and over the extra header of a long name, to the start of a member's contents.
 
-class _Decompressed:
-    """The tar inside, for tarfile. It reads whatever size a header claims, so each step has an allowance."""
+        tarfile would take most of a pull's time, and would read into memory whatever size a header claims.
+        """
+        header = self._next_block()
+        if header[_TYPE_FIELD] == b"x":
+            self._contents(header, "a tar header", _MAX_HEADER_BYTES)
+            header = self._next_block()
+        return header
 
-    def __init__(self, pieces: Iterable[bytes]) -> None:
-        source = cast("IO[bytes]", _Pieces(pieces))
-        self._reader = zstandard.ZstdDecompressor().stream_reader(source, read_across_frames=True)
-        self.allowance = _MAX_HEADER_BYTES
+    def _next_block(self) -> bytes:
+        return self._read(-self._reader.tell() % _BLOCK_BYTES + _BLOCK_BYTES)[-_BLOCK_BYTES:]
 
-    def read(self, size: int) -> bytes:
-        if not 0 <= size <= self.allowance:
-            raise FetchError("it is damaged: a tar header is too large")
-        self.allowance -= size
+    def _contents(self, header: bytes, what: str, max_bytes: int) -> bytes:
+        size = int(header[_SIZE_FIELD], 8)
+        if not 0 <= size <= max_bytes:
+            raise FetchError(f"it is damaged: {what} is too large, at {size} bytes")
+        return self._read(size)
+
+    def _read(self, size: int) -> bytes:
         data: bytes = self._reader.read(size)
         if len(data) < size:
             raise FetchError("it is damaged: it ends too early")
         return data
-
-    def seek(self, position: int) -> None:
-        self.read(position - self.tell())
-
-    def tell(self) -> int:
-        return self._reader.tell()
 
 
 class _Pieces:
@@ -155,7 +157,6 @@ def _as_damage() -> Iterator[None]:
     except (
         Unreadable,
         zstandard.ZstdError,
-        tarfile.TarError,
         msgspec.MsgspecError,
         ValueError,
         RecursionError,

@@ -5,10 +5,12 @@ Trust is decided here, for every kind of remote alike. Trouble while reading cos
 
 from __future__ import annotations
 
+import functools
 import re
 import threading
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,6 +23,8 @@ from ..store.store import Artifact, DamagedArtifact, Store
 from .trust import Signer, parse_key, show_key, verify
 
 if TYPE_CHECKING:
+    import requests
+
     from ..settings.load import Settings
     from .archive import Archive
 
@@ -105,7 +109,7 @@ class Remotes:
             ):
                 Store(self._settings.cache_dir, self._reporter).check(artifact)
                 pack(artifact.manifest, artifact.root, Path(folder, file), sign=signer.sign if signer else None)
-                remote.write(file, Path(folder, file))
+                _upload(remote, Path(folder, file))
         except DamagedArtifact:
             raise
         except (BuildkitError, OSError) as error:
@@ -197,12 +201,10 @@ class Remotes:
     def _made(self) -> list[Remote]:
         with self._lock:
             if self._remotes is None:
-                self._remotes = []
-                if usable := {u: k for u, k in self._kinds.items() if not (k.network and self._settings.offline)}:
-                    from ..fetch.session import make_session
-
-                    session = make_session()
-                    self._remotes = [kind(url, session=session) for url, kind in usable.items()]
+                session, offline = functools.cache(_make_session), self._settings.offline
+                self._remotes = [
+                    kind(url, session=session) for url, kind in self._kinds.items() if not (kind.network and offline)
+                ]
             return self._remotes
 
     def _worth_asking(self, file: str) -> list[Remote]:
@@ -237,6 +239,21 @@ def _kind_of(url: str, kinds: Sequence[type[Remote]]) -> type[Remote]:
             f"the remote {redact(url)} is of no known kind", hints=suggest(scheme, (f"{s}:" for s in known if s))
         )
     return known[scheme]
+
+
+def _upload(remote: Remote, file: Path) -> None:
+    """A write is atomic, so one that a network or a busy server broke off can simply be repeated."""
+    for pause_s in range(1, _ATTEMPTS if remote.network else 1):
+        with suppress(OSError):
+            return remote.write(file.name, file)
+        time.sleep(pause_s)
+    return remote.write(file.name, file)
+
+
+def _make_session() -> requests.Session:
+    from ..fetch.session import make_session
+
+    return make_session()
 
 
 def _file_name(name: str, key: str) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,7 +26,7 @@ class Folder(Remote):
     schemes = ("file", "")
     network = False
 
-    def __init__(self, url: str, *, session: requests.Session) -> None:
+    def __init__(self, url: str, *, session: Callable[[], requests.Session]) -> None:
         super().__init__(url, session=session)
         path = unquote(url[5:]) if url.lower().startswith("file:") else url
         if path.startswith("//"):

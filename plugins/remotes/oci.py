@@ -10,7 +10,7 @@ import json
 import os
 import re
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
@@ -33,7 +33,7 @@ class Registry(Remote):
 
     schemes = ("oci", "oci+http")
 
-    def __init__(self, url: str, *, session: requests.Session) -> None:
+    def __init__(self, url: str, *, session: Callable[[], requests.Session]) -> None:
         super().__init__(url, session=session)
         require_extra("oras", extra="oci")
         if not (parts := re.fullmatch(_URL, url)):
@@ -121,7 +121,7 @@ class Registry(Remote):
         def send() -> requests.Response:
             if body:
                 body.seek(0)
-            return self.session.request(method, url, headers=headers, data=body, stream=stream, auth=authorize)
+            return self.session().request(method, url, headers=headers, data=body, stream=stream, auth=authorize)
 
         response = send()
         # Tokens expire, and each is for one scope: the one that pulled cannot push.
@@ -140,7 +140,7 @@ class Registry(Remote):
         from oras.auth import get_auth_backend
 
         kind = "basic" if challenge.headers.get("WWW-Authenticate", "").lower().startswith("basic") else "token"
-        backend = get_auth_backend(kind, self.session, tls_verify=self.session.verify)
+        backend = get_auth_backend(kind, self.session(), tls_verify=self.session().verify)
         config = Path(os.environ.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker")) / "config.json"
         try:
             backend._auth_config = json.loads(config.read_bytes()) if config.exists() else {}

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from buildkit import FetchError, Refused, Remote
 
@@ -26,7 +26,7 @@ class Bucket(Remote):
 
     schemes = ("s3",)
 
-    def __init__(self, url: str, *, session: requests.Session) -> None:
+    def __init__(self, url: str, *, session: Callable[[], requests.Session]) -> None:
         super().__init__(url, session=session)
         require_extra("boto3", extra="s3")
         self._bucket, _, folder = url.partition("://")[2].partition("/")
@@ -97,7 +97,6 @@ def _make_client() -> S3Client:
         signature_version=None if session.get_credentials() else botocore.UNSIGNED,
     )
     try:
-        client: S3Client = session.create_client("s3", config=config)
+        return cast("S3Client", session.create_client("s3", config=config))
     except ValueError as error:
         raise FetchError(str(error), hints=["AWS_ENDPOINT_URL starts with https:// or http://"]) from error
-    return client

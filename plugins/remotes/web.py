@@ -21,6 +21,6 @@ class WebServer(Remote):
         base = urlsplit(self.url)
         url = base._replace(path=f"{base.path.rstrip('/')}/{name}").geturl()
         # The file is compressed already, and a second encoding could be mistaken for its own.
-        with self.session.get(url, stream=True, headers={"Accept-Encoding": "identity"}) as response:
+        with self.session().get(url, stream=True, headers={"Accept-Encoding": "identity"}) as response:
             check_status(response, login="put the login for this host into ~/.netrc")
             yield response.iter_content(PIECE_BYTES)

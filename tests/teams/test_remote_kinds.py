@@ -22,7 +22,8 @@ def contents(root):
 
 
 def serving(answer):
-    return web_server(type("Handler", (http.server.BaseHTTPRequestHandler,), {"do_GET": answer}))
+    methods = {f"do_{method}": answer for method in ("GET", "HEAD", "POST", "PUT")}
+    return web_server(type("Handler", (http.server.BaseHTTPRequestHandler,), methods))
 
 
 def test_what_one_machine_pushes_another_pulls_unchanged(machine, url, key):
@@ -184,6 +185,21 @@ def test_a_listing_on_a_registry_follows_its_links(machine, oci):
     with serving(relay) as address:
         user = machine(oci.url.replace(oci.host, address.removeprefix("http://")))
         assert user.remotes.packages("tiny") == [artifact.manifest.package]
+
+
+def test_a_push_that_meets_a_busy_registry_is_tried_again(machine, oci):
+    failures = [503]
+
+    def relay(handler):
+        handler.rfile.read(int(handler.headers["Content-Length"] or 0))
+        status = failures.pop() if handler.command == "PUT" and failures else 307
+        reply(handler, status, headers={"Location": f"http://{oci.host}{handler.path}"})
+
+    with serving(relay) as address:
+        builder = machine(oci.url.replace(oci.host, address.removeprefix("http://")))
+        builder.remotes.push(artifact := builder.build())
+    assert failures == []
+    assert machine(oci.url).pull(artifact)
 
 
 @pytest.mark.parametrize(("login", "kept_by"), [("basic", "file"), ("token", "file"), ("token", "helper")])

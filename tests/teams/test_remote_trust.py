@@ -136,7 +136,7 @@ def test_a_compression_bomb_stops_at_the_size_in_the_manifest_or_a_headers_limit
     artifact, file = pushed
     files = members(file)
     write(file, files | {"files/bin/tiny": bytes(10**7)})
-    assert "10000000 bytes" in rejection(machine(folder.url), artifact)
+    assert "is not what its manifest says" in rejection(machine(folder.url), artifact)
     write(file, files, pax={"comment": "x" * 10**6})
     assert "header is too large" in rejection(machine(folder.url), artifact)
 

@@ -37,7 +37,6 @@ def elsewhere(project, name="other"):
 
 
 def test_a_signed_push_installs_on_another_machine_with_no_source_and_no_compile(url, project):
-    project.env |= {"AWS_ENDPOINT_URL": os.environ["AWS_ENDPOINT_URL"]}
     public = project.run("cache", "keygen", "team.key").ok().stdout
     assert (project.root / "team.key").stat().st_mode & 0o777 == 0o600
     project.run("install", "tiny").ok()
