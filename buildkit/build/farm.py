@@ -177,7 +177,7 @@ def _write_config(settings: Settings, folder: Path) -> Path:
 
     dist = {
         "scheduler_url": settings.farm,
-        "cache_dir": str(settings.cache_dir / "farm"),
+        "cache_dir": str(settings.cache_dir / "farm" / str(os.getuid())),  # sccache lets no other user read it
         "auth": {"type": "token", "token": settings.farm_token},
     }
     path = folder / "farm.toml"
