@@ -7,6 +7,7 @@ build tools ahead of their packages on the import path.
 from __future__ import annotations
 
 import os
+import re
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -44,7 +45,7 @@ def build_wheel(build: Build, *, source: Path, env: Mapping[str, Text], settings
         cause = wrapped.exception
         failure = cause if isinstance(cause, BuildError) else None
         failure = failure or BuildError(f"{build.spec.name}: the build backend failed", details=[str(cause)])
-        if any("Python.h: No such file" in line or "'Python.h' file not found" in line for line in failure.details):
+        if any(re.search(r"error: .*\bPython\.h\b", line) for line in failure.details):
             series = python.version.rpartition(".")[0]
             failure.hints = [f"install Python's headers: python{series}-dev on Debian, python{series}-devel on RHEL"]
         failure.hints += _lacking(build, builder.build_system_requires)
