@@ -10,7 +10,6 @@ This is an entry point, as the command line is: pip shows what it writes to stde
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,9 +17,8 @@ from typing import Any
 
 import scikit_build_core.build as scikit_build
 
-from .fetch.secrets import redact
+from .cli.output import Console, print_error
 from .model.errors import BuildkitError
-from .model.report import Reporter, Task
 
 ConfigSettings = dict[str, list[str] | str] | None
 
@@ -52,7 +50,7 @@ def _build(
     from .engine.session import Session
     from .settings.load import load_settings
 
-    reporter = _Lines()
+    reporter = Console()
     try:
         with prepared(Session(load_settings({}), reporter)) as (variables, archs), _environment(variables):
             wheel = hook(folder, settings, metadata)
@@ -60,7 +58,10 @@ def _build(
         if found.names and (lacking := found.lacks(archs)):
             reporter.warn(f"{wheel} has no code for {lacking}: does CMakeLists.txt set an arch list of its own?")
     except BuildkitError as error:
-        raise SystemExit(redact(f"error: {error}")) from None
+        print_error(error)
+        raise SystemExit(error.exit_code) from None
+    finally:
+        reporter.close()
     return wheel
 
 
@@ -73,16 +74,3 @@ def _environment(variables: Mapping[str, str]) -> Iterator[None]:
     finally:
         os.environ.clear()
         os.environ.update(before)
-
-
-class _Lines(Reporter):
-    def note(self, text: str) -> None:
-        sys.stderr.write(f"buildkit: {redact(text)}\n")
-
-    def warn(self, text: str) -> None:
-        self.note(f"warning: {text}")
-
-    @contextmanager
-    def task(self, label: str, *, in_bytes: bool = False) -> Iterator[Task]:
-        self.note(label)
-        yield Task()

@@ -75,7 +75,7 @@ def prepared(session: Session) -> Iterator[tuple[dict[str, str], Archs]]:
             ours[name] = ":".join(filter(None, [environ.get(name), ours[name]]))
         outside = {name: root for step in closure([project]) for name, root in step.outside.items()}
         run_path = library_folders(root for root in [settings.prefix, *outside.values()] if root != Path("/usr"))
-        ours["CMAKE_ARGS"] = f"{_cmake_args(project.spec, toolkit, run_path)} {environ.get('CMAKE_ARGS', '')}"
+        ours["CMAKE_ARGS"] = f"{_cmake_args(project.spec, run_path)} {environ.get('CMAKE_ARGS', '')}"
         if settings.jobs:
             ours["CMAKE_BUILD_PARALLEL_LEVEL"] = str(settings.jobs)
         yield environ | {name: ours[name] for name in ours.keys() - _NOT_HANDED_ON}, project.spec.archs
@@ -98,10 +98,10 @@ def _plan(session: Session, target: Target | None) -> Plan:
     return planning.plan(Request(specs=[_Project.name]))
 
 
-def _cmake_args(spec: Spec, toolkit: Toolkit | None, run_path: Sequence[Path]) -> str:
+def _cmake_args(spec: Spec, run_path: Sequence[Path]) -> str:
     defines = {"CMAKE_INSTALL_RPATH": ";".join(map(str, run_path))}
-    if spec.cuda and toolkit:
-        defines |= {"CMAKE_CUDA_ARCHITECTURES": spec.archs.cmake, "CUDAToolkit_ROOT": str(toolkit.root)}
+    if spec.cuda:
+        defines["CMAKE_CUDA_ARCHITECTURES"] = spec.archs.cmake
     if spec.rocm:
         defines |= dict.fromkeys(("CMAKE_HIP_ARCHITECTURES", "GPU_TARGETS", "AMDGPU_TARGETS"), spec.archs.cmake)
     return shlex.join(f"-D{name}={value}" for name, value in defines.items())

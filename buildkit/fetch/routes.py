@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ipaddress
+import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -104,10 +105,9 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
         if not url.isprintable() or url.startswith("-"):
             return "not a URL"
         if path := local_path(url):
-            try:
-                return (-2, Route(url)) if path.exists() else "no such file"
-            except (OSError, ValueError) as error:
-                return f"cannot be read: {error}"
+            if not os.path.exists(path):
+                return "no such file"
+            return (-2, Route(url)) if os.access(path, os.R_OK) else "you may not read it"
         scheme, _, locator = url.partition(":")
         origin = scheme if scheme in self.origins and not git else ""
         if problem := _bad_locator(locator) if origin else self._bad_url(url, git=git):

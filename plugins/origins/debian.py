@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from buildkit import FetchError, Origin
@@ -21,18 +22,14 @@ class Debian(Origin):
         pool = re.fullmatch(r"pool/([^/]+)/(.+)", locator)
         if pool is None:
             raise FetchError("write it as debian:pool/COMPONENT/...")
-        # This prints the sources even when apt has no lists yet, as in a fresh image.
-        listing = _apt("apt-get", "update", "--print-uris")
-        mirrors = dict.fromkeys(re.findall(r"^'(?:tor\+)?((?:https?|file):\S*?)/dists/", listing, re.MULTILINE))
-        ubuntus = [
-            url for url in mirrors if re.search(r"/ubuntu(-ports)?$", url) or f"{url}/dists/" in _ubuntu(listing)
-        ]
-        # Other vendors' repositories have no business hearing of the file; a mirror of Debian serves its releases.
-        debians = [url for url in mirrors if url not in ubuntus]
-        debians = [url for url in debians if "debian" in url.rpartition("/")[2]] or ([] if ubuntus else debians)
+        indexes = list(_indexes())
+        ubuntus = dict.fromkeys(url for url, index in indexes if "/universe/" in index)
+        others = dict.fromkeys(url for url, _ in indexes if url not in ubuntus)
+        # A vendor's repository is asked only if nothing looks like a mirror.
+        debians = [url for url in others if "debian" in url.rpartition("/")[2]] or ([] if ubuntus else list(others))
         if not debians and not ubuntus:
             raise FetchError("apt's configuration names no mirror of Debian or Ubuntu", hints=[_NAME_A_MIRROR])
-        proxies = re.findall(r'^Acquire::(https?)::Proxy "(http[^"]+)"', _apt("apt-config", "dump"), re.M | re.I)
+        proxies = re.findall(r'(?mi)^Acquire::(https?)::Proxy "(http[^"]+)"', _apt("apt-config", "dump"))
         session.proxies = {scheme.lower(): proxy for scheme, proxy in proxies}
         yield from (f"{url}/{locator}" for url in debians)
         # Ubuntu takes most source archives from Debian unchanged, but files them under components of its own.
@@ -40,9 +37,14 @@ class Debian(Origin):
         yield from (f"{url}/pool/{component}/{pool[2]}" for url in ubuntus for component in components)
 
 
-def _ubuntu(listing: str) -> str:
-    """Return the lines of apt's listing that only a mirror of Ubuntu would cause."""
-    return "\n".join(line for line in listing.splitlines() if "/universe/" in line)
+def _indexes() -> Iterator[tuple[str, str]]:
+    """Yield the server and the path of each index that apt would fetch. It needs no lists, as in a fresh image."""
+    for url, index in re.findall(r"(?m)^'(\S+?)/dists/(\S+)'", _apt("apt-get", "update", "--print-uris")):
+        urls = [url]
+        if url.startswith("mirror+file:"):  # cloud images keep their servers in a list
+            listing = Path(url.removeprefix("mirror+file:"))
+            urls = re.findall(r"(?m)^\S+", listing.read_text()) if listing.is_file() else []
+        yield from ((url.rstrip("/"), index) for url in urls if url.startswith(("http:", "https:", "file:")))
 
 
 def _apt(*argv: str) -> str:

@@ -41,6 +41,18 @@ def test_pip_install_needs_no_preparation_and_the_extension_imports_without_the_
     assert project.run("inspect", library, "--json").json()["archs"] == ["9.0"]
 
 
+def test_a_project_that_overrules_the_arch_list_gets_a_warning(project, need, example, pip_install):
+    need("nvcc")
+    folder = example(cuda=machines_cuda(), arch=["9.0"])
+    (folder / "kernel.cu").write_text("__global__ void kernel() {}")
+    (folder / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.27)\nset(CMAKE_CUDA_ARCHITECTURES 80-real)\nproject(own CUDA)\n"
+        "add_library(own MODULE kernel.cu)\ninstall(TARGETS own DESTINATION .)\n"
+    )
+    installed = pip_install(folder)
+    assert installed.returncode == 0 and "has no code for 9.0" in installed.stdout, installed.stdout
+
+
 def machines_cuda():
     return re.search(r"release ([\d.]+)", subprocess.check_output(["nvcc", "--version"], text=True))[1]
 

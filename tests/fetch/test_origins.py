@@ -113,6 +113,14 @@ def test_on_ubuntu_debians_file_is_sought_under_ubuntus_components(fetch, server
 
 
 @needs_apt
+def test_debian_reads_the_list_of_mirrors_that_cloud_images_use(fetch, server, apt_sources, tmp_path):
+    (tmp_path / "mirrors.txt").write_text(f"# {server.url}/old/debian\n{server.url}/debian/\tpriority:1\n")
+    apt_sources(f"deb mirror+file:{tmp_path}/mirrors.txt bookworm main\n")
+    server.offer("/debian/pool/main/a", FILE)
+    assert fetch("debian:pool/main/a") == FILE and len(server.seen) == 1
+
+
+@needs_apt
 def test_debian_takes_the_login_of_apts_source(fetch, server, apt_sources):
     apt_sources(f"deb {server.url.replace('://', '://me:secret@')}/debian bookworm main\n")
     server.offer("/debian/pool/main/a", FILE)
