@@ -12,6 +12,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from .model.errors import BuildkitError
@@ -21,6 +22,7 @@ HEARTBEAT_S = 10
 SILENCE_S = 120
 """A claim from another machine or container is dead once it has not been touched for this long."""
 
+_ATTEMPTS = 100
 _NO_FLOCK = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP}
 _NOT_WRITABLE = {errno.EACCES, errno.EPERM, errno.EROFS}
 
@@ -86,9 +88,10 @@ def _acquire(path: Path, shared: bool, release: ExitStack) -> bool:
 
 
 def _open(path: Path) -> int:
-    while True:
+    create = partial(os.open, path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+    for _ in range(_ATTEMPTS):
         try:
-            return os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+            return create()
         except FileNotFoundError:
             with suppress(FileNotFoundError):  # another run may be removing the folders that it left empty
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -100,7 +103,7 @@ def _open(path: Path) -> int:
             except FileNotFoundError:
                 if not os.access(path.parent, os.W_OK):
                     raise error from None
-                return os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+    return create()
 
 
 def _remove(path: Path) -> None:
@@ -140,10 +143,11 @@ def _claim(path: Path, shared: bool, release: ExitStack) -> bool:
     folder = path.with_name(f"{path.name}.claims")
     fields = ("shared" if shared else "sole", _process_table(), os.getpid(), _birth(os.getpid()), os.urandom(4).hex())
     mine = folder / "_".join(map(str, fields))
-    while not mine.exists():
-        with suppress(FileNotFoundError, FileExistsError):
-            folder.mkdir(exist_ok=True)
+    for _ in range(_ATTEMPTS):
+        with suppress(FileNotFoundError, FileExistsError):  # the last claim to leave takes the folder along
+            folder.mkdir(parents=True, exist_ok=True)
             mine.touch()
+            break
     release.callback(_withdraw, mine)
     now = mine.stat().st_mtime  # the file server's clock, which all machines share
     for other in folder.iterdir():

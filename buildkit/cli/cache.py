@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -58,8 +59,8 @@ def prune(older_than: str | None, max_size: str | None, everything: bool, dry_ru
     result = pruning.prune(
         session.store,
         build_root(session.settings.build_dir),
-        max_age_s=max_age_s,
-        max_bytes=0 if everything else max_bytes,
+        max_age_s=-math.inf if everything else max_age_s,
+        max_bytes=max_bytes,
         dry_run=dry_run,
     )
     for item in result.removed:

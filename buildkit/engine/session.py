@@ -106,7 +106,8 @@ class Session:
             pinner=pinner,
             bare=bare,
         )
-        plan = make_plan(context)
+        with self.store.shared_with_group():  # planning stores what it learns of the machine's tools
+            plan = make_plan(context)
         if request.locked and lock:
             from ..resolve.locking import drift
 

@@ -22,10 +22,12 @@ from pathlib import Path
 import msgspec
 
 from ..model.errors import BuildkitError
+from ..model.report import Reporter
 from ..store.artifact import OWN_FOLDER, check_paths
 from ..store.files import new_file, remove_tree, write_all
 from ..store.sealed import Unreadable, seal, unseal
 from .layout import Layout
+from .loader import refresh_loader_cache
 from .receipt import package_names
 
 DRAFT, STAGING, MOVING, DONE = STATES = ("journal.draft", "journal.staging", "journal.moving", "journal.done")
@@ -139,7 +141,7 @@ class Transaction:
         return f"{place.rpartition('/')[0]}/.buildkit-{self._journal.token}-{suffix}"
 
 
-def settle(root: Path) -> str | None:
+def settle(root: Path, reporter: Reporter) -> str | None:
     """Bring a prefix with a journal to all old or all new, and return the state that the journal was in."""
     own = root / OWN_FOLDER
     remove_tree(own / DRAFT)
@@ -149,10 +151,8 @@ def settle(root: Path) -> str | None:
     sync([str(own)])  # the run that renamed the journal may have died before its own sync
     transaction = Transaction(Layout(root), _read(own / state))
     if state == DONE:
-        from .loader import refresh_loader_cache
-
         transaction.finish()
-        refresh_loader_cache(root)
+        refresh_loader_cache(root, reporter)
         os.unlink(own / DONE)
         return state
     if state == MOVING:

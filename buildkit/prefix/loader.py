@@ -7,11 +7,14 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from ..model.report import Reporter
+
+_LDCONFIG = "/sbin/ldconfig"
 _BUILT_IN = ("/lib", "/lib64", "/usr/lib", "/usr/lib64")
 
 
-def refresh_loader_cache(root: Path) -> None:
-    if os.geteuid() != 0 or not os.access("/etc", os.W_OK):
+def refresh_loader_cache(root: Path, reporter: Reporter) -> None:
+    if os.geteuid() != 0 or not os.access("/etc", os.W_OK) or not os.access(_LDCONFIG, os.X_OK):
         return
     served = {os.path.realpath(folder) for folder in (*_BUILT_IN, *_configured("/etc/ld.so.conf", set()))}
     if os.path.realpath(root / "lib") not in served:
@@ -19,9 +22,9 @@ def refresh_loader_cache(root: Path) -> None:
     import subprocess
 
     # Without -X, ldconfig would point our libnccl.so.2 at any newer copy that lies in the same folder.
-    result = subprocess.run(["/sbin/ldconfig", "-X"], capture_output=True, text=True)
+    result = subprocess.run([_LDCONFIG, "-X"], capture_output=True, errors="replace")
     if result.returncode:
-        raise OSError(f"ldconfig failed: {result.stderr.strip()}")
+        reporter.warn(f"programs may not find {root / 'lib'} until ldconfig succeeds: {result.stderr.strip()}")
 
 
 def _configured(file: str, seen: set[str]) -> Iterator[str]:

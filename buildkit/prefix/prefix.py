@@ -23,6 +23,11 @@ from .receipt import Ledger, Receipt, difference, package_names, read_ledger, re
 __all__ = ["Prefix", "Receipt"]
 
 _ANOTHER = "choose another folder with --prefix"
+_WAYS_OUT: Mapping[int | None, str] = {
+    errno.ENOSPC: "make room",
+    errno.EDQUOT: "make room",
+    errno.EXDEV: "a folder of an image's lower layer cannot be moved aside, so uninstall the old version",
+}
 
 
 class Prefix:
@@ -155,17 +160,18 @@ class Prefix:
 
     def _ledger(self) -> Ledger:
         """Read the receipts of one moment. That takes no lock, so it never waits for a build."""
+        stuck = False
         try:
             while True:
-                before = self._snapshot()
-                if before[1].intersection(STATES):
-                    before = self._after_recovery()
-                elif before[0] and not package_names(before[1]) and not self._held:
-                    self._sweep()
-                    before = (0, set())
-                ledger = read_ledger(self.root, package_names(before[1]))
-                if not before[0] or self._snapshot() == before:
+                _, files = before = self._snapshot()
+                if MOVING in files or (files.intersection(STATES) and not stuck):
+                    stuck = not self._try_recovery()
+                    continue
+                ledger = read_ledger(self.root, package_names(files))
+                if self._snapshot() == before:
                     break
+            if before[0] and files <= {"lock", "lock.claims"} and not self._held:
+                self._sweep()
         except OSError as error:
             raise Refused(f"cannot read {error.filename or self._own}: {error.strerror}") from error
         for path, why in ledger.damaged.items():
@@ -181,7 +187,7 @@ class Prefix:
         except (FileNotFoundError, NotADirectoryError):
             return 0, set()
 
-    def _after_recovery(self) -> tuple[int, set[str]]:
+    def _try_recovery(self) -> bool:
         try:
             with self.locked():
                 self._recover()
@@ -190,11 +196,12 @@ class Prefix:
             if isinstance(error, Refused) or os.path.lexists(self._own / MOVING):
                 raise
             self._reporter.debug(str(error))
-        return self._snapshot()
+            return False
+        return True
 
     def _recover(self) -> None:
         try:
-            state = settle(self.root)
+            state = settle(self.root, self._reporter)
         except OSError as error:
             raise BuildkitError(
                 f"cannot recover from an interrupted change of {self.root}: {error}",
@@ -205,7 +212,7 @@ class Prefix:
 
     def _settle_or_warn(self) -> bool:
         try:
-            settle(self.root)
+            settle(self.root, self._reporter)
         except OSError as error:
             self._reporter.warn(f"cannot tidy {self.root}, which the next command will do: {error}")
             return False
@@ -213,11 +220,11 @@ class Prefix:
 
     def _failure(self, error: OSError, settled: bool) -> BuildkitError:
         where = os.path.dirname(error.filename) if isinstance(error.filename, str) else self.root
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        way_out = _WAYS_OUT.get(error.errno, "remove the cause")
         return BuildkitError(
             f"cannot change {self.root}: {error.strerror} (in {where})",
             details=["The prefix is as it was." if settled else "The next command puts the prefix back as it was."],
-            hints=[f"{'make room' if full else 'remove the cause'} and run the command again: no build is lost"],
+            hints=[f"{way_out} and run the command again: no build is lost"],
         )
 
     def _check_own_folder(self) -> None:

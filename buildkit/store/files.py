@@ -132,9 +132,20 @@ def remove_tree(path: str | Path) -> None:
         return
     if mode & 0o700 != 0o700:
         os.chmod(path, mode | 0o700)
-    for name in os.listdir(path):
-        remove_tree(f"{path}/{name}")
+    # Files go first: a manifest or a marker says that the folders beside it are whole.
+    for child in sorted(os.scandir(path), key=lambda child: child.is_dir(follow_symlinks=False)):
+        remove_tree(child.path)
     os.rmdir(path)
+
+
+def move_or_remove(path: Path, trash: Path) -> None:
+    """Take something away in one step, or else bit by bit: on a full disk, or from a lower layer of an image."""
+    try:
+        os.rename(path, trash)
+    except OSError as error:
+        if error.errno not in (errno.EXDEV, errno.ENOSPC, errno.EDQUOT, errno.ENOENT):
+            raise
+        remove_tree(path)
 
 
 def make_folder(path: str) -> None:

@@ -6,10 +6,11 @@ is pruned only while no run is in progress.
 
 from __future__ import annotations
 
+import math
 import os
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -17,7 +18,7 @@ import msgspec
 from ..locks import try_lock
 from ..model.errors import BuildkitError
 from .artifact import is_name
-from .files import remove_tree
+from .files import move_or_remove, remove_tree
 from .store import Store
 
 _HEX = "[0-9a-f]"
@@ -52,8 +53,9 @@ def items(cache_dir: Path, build_root: Path) -> list[Item]:
     """Return all that the cache holds, the longest unused first."""
     found = []
     for part, patterns in PARTS.items():
-        folder = build_root if part == "build" else cache_dir / part
-        for path in (path for pattern in patterns for path in folder.glob(pattern)):
+        # In a group's cache each further user has a compile cache of their own, as in `sccache-1001`.
+        folders = [build_root] if part == "build" else [cache_dir / part, *cache_dir.glob(f"{part}-[0-9]*")]
+        for path in (path for folder in folders for pattern in patterns for path in folder.glob(pattern)):
             with suppress(FileNotFoundError, PermissionError):
                 if _is_ours(part, path):
                     statuses = list(_statuses(path))
@@ -70,21 +72,21 @@ def prune(
     result = Pruned(left_bytes=sum(item.size_bytes for item in found))
     if not found and not store.root.exists():
         return result
-    oldest = time.time() - max_age_s if max_age_s is not None else 0
+    oldest = time.time() - max_age_s if max_age_s is not None else -math.inf
 
     # Items only move while the lock is held. Deleting them takes long, and a new run need not wait for that.
-    with store.shared_with_group(), store.scratch() as trash, try_lock(store.runs_lock) as idle:
+    with store.shared_with_group(), _trash(store) as trash, try_lock(store.runs_lock) as idle:
         if idle and not dry_run:
             _sweep(store, trash)
         for number, item in enumerate(found):
-            if item.used > oldest and (max_bytes is None or 0 < result.left_bytes <= max_bytes):
+            if item.used > oldest and (max_bytes is None or result.left_bytes <= max_bytes):
                 break
             with ExitStack() as held:
                 try:
                     path = _lock_of(store, item)
                     free = held.enter_context(try_lock(path)) if path else idle
                     if free and not dry_run:
-                        _take(item.path, trash / str(number))
+                        move_or_remove(item.path, trash / str(number))
                 except (OSError, BuildkitError):
                     free = False
             (result.removed if free else result.kept).append(item)
@@ -116,19 +118,25 @@ def _lock_of(store: Store, item: Item) -> Path | None:
     return item.path.with_name(f"{item.path.name}.lock") if item.part == "build" else None
 
 
-def _take(path: Path, trash: Path) -> None:
+@contextmanager
+def _trash(store: Store) -> Iterator[Path]:
+    """Lend a folder that is deleted afterwards. On a full disk it may not exist, and items are deleted in place."""
+    trash = store.scratch_root / os.urandom(8).hex()
+    with suppress(OSError):
+        trash.mkdir(parents=True)
     try:
-        os.rename(path, trash)
-    except OSError:  # it is on another file system, or the disk is too full for a new name
-        remove_tree(path)
+        yield trash
+    finally:
+        with suppress(OSError):
+            remove_tree(trash)
 
 
 def _sweep(store: Store, trash: Path) -> None:
     """Remove what killed runs left: half-made artifacts and lock files."""
-    for path in trash.parent.iterdir():
+    for path in list(store.scratch_root.glob("*")):
         if path != trash:
             with suppress(OSError):
-                os.rename(path, trash / path.name)
+                move_or_remove(path, trash / path.name)
     for path in store.runs_lock.parent.glob("*.use"):
         with suppress(BuildkitError), try_lock(path):
             pass

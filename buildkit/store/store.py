@@ -19,7 +19,7 @@ from ..model.errors import BuildError, BuildkitError, FetchError, Refused
 from ..model.records import Entry, Manifest, Package
 from ..model.report import Reporter
 from .artifact import Artifact, DamagedArtifact, check_record, is_name
-from .files import CHUNK_BYTES, check_file, remove_tree, threads
+from .files import CHUNK_BYTES, check_file, move_or_remove, remove_tree, threads
 from .sealed import Unreadable, seal, unseal
 
 __all__ = ["Artifact", "DamagedArtifact", "Store"]
@@ -31,6 +31,9 @@ class Store:
     def __init__(self, cache_dir: Path, reporter: Reporter) -> None:
         self.cache_dir = cache_dir.absolute()
         self.root = self.cache_dir / "store"
+        self.scratch_root = self.root / ".scratch"
+        self.runs_lock = self.root / ".locks" / "runs"
+        """Every run shares this lock."""
         self._reporter = reporter
         self._pins: ExitStack | None = None
         self._pinned: set[tuple[str, str]] = set()
@@ -51,12 +54,12 @@ class Store:
             return None
         try:
             artifact = self._read(name, key)
-        except (FileNotFoundError, Unreadable) as error:
+        except (FileNotFoundError, NotADirectoryError, Unreadable) as error:
             why = error if isinstance(error, Unreadable) else "it is missing"
             self._reporter.warn(f"the cached manifest {folder / 'manifest.json'} is damaged: {why}")
             with lock(self.lock_file(name, key, "discard"), what=f"the cached {name}", reporter=self._reporter):
                 if not self.has(name, key):
-                    self.throw_away(folder)
+                    self._throw_away(folder)
             return None
         with suppress(OSError):
             os.utime(folder)
@@ -123,7 +126,7 @@ class Store:
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         """Lend an empty folder on the store's file system."""
-        folder = self.root / ".scratch" / os.urandom(8).hex()
+        folder = self.scratch_root / os.urandom(8).hex()
         try:
             folder.mkdir(parents=True)
             yield folder
@@ -164,15 +167,10 @@ class Store:
                 folder = self._folder(name, key)
                 with suppress(FileNotFoundError):
                     if _identity(folder / "manifest.json") == artifact.identity:
-                        self.throw_away(folder)
+                        self._throw_away(folder)
         except NotWritable as error:
             message = f"the cached {name} is damaged, and cannot be replaced"
             raise BuildkitError(message, details=[error.message], hints=[_ELSEWHERE]) from error
-
-    def throw_away(self, path: Path) -> None:
-        """Take a file or folder out of the cache in one step, so that no run sees half of it."""
-        with self.scratch() as folder, suppress(FileNotFoundError):
-            os.rename(path, folder / "old")
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -196,13 +194,12 @@ class Store:
                     os.umask(umask & ~0o070)
             yield
 
-    @property
-    def runs_lock(self) -> Path:
-        """Every run shares this lock."""
-        return self.root / ".locks" / "runs"
-
     def lock_file(self, name: str, key: str, purpose: str) -> Path:
         return self.root / ".locks" / f"{name}-{self._folder(name, key).name}.{purpose}"
+
+    def _throw_away(self, path: Path) -> None:
+        with self.scratch() as folder:
+            move_or_remove(path, folder / "old")
 
     def _pin(self, name: str, key: str) -> None:
         if self._pins is not None and (name, key) not in self._pinned:

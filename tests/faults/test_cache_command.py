@@ -1,0 +1,73 @@
+"""`buildkit cache` and `cache prune`."""
+
+import os
+import random
+import time
+
+import pytest
+
+
+@pytest.fixture
+def used(quick):
+    """A cache with two packages of 1 MiB, of which `old` and its download were last used 40 days ago."""
+    for name in ("old", "new"):
+        quick.declare(name, {f"share/{name}": random.Random(name).randbytes(1 << 20)}, build="copy")
+        quick.run("install", name).ok()
+        for path in quick.cache.rglob("*") if name == "old" else ():
+            os.utime(path, (0, time.time() - 40 * 86400))
+    return quick
+
+
+def sizes(project):
+    return {
+        part["name"]: part["bytes"] >> 20
+        for part in project.run("cache", "--json").json()["parts"]
+        if part["bytes"] >> 20
+    }
+
+
+def test_it_shows_the_size_of_each_part(used):
+    assert sizes(used) == {"store": 2, "downloads": 2}
+    assert "2 items" in used.run("cache").ok().stdout
+
+
+@pytest.mark.parametrize("flags", [[], ["--older-than", "5 Weeks"], ["--older-than=1.5h"], ["--max-size", "2.5 MiB"]])
+def test_pruning_takes_the_old_and_leaves_the_new(used, flags):
+    assert "Would remove" in used.run("cache", "prune", "--dry-run", *flags).ok().stdout
+    assert sizes(used) == {"store": 2, "downloads": 2}
+    used.run("cache", "prune", *flags).ok()
+    assert sizes(used) == {"store": 1, "downloads": 1}
+    assert used.run("install", "new", "--json", "--prefix", used.top / "next").actions == {"new": "cache"}
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        ["prune", "--older-than", "30"],
+        ["prune", "--older-than", "3m"],
+        ["prune", "--max-size", "50"],
+        ["--cache-dir", "other", "prune"],
+    ],
+)
+def test_what_could_be_misread_removes_nothing(used, args):
+    assert used.run("cache", *args).exit_code == 2
+    assert sizes(used) == {"store": 2, "downloads": 2}
+
+
+def test_a_cache_that_does_not_exist_is_empty_and_stays_so(quick):
+    assert quick.run("cache", "--json").json()["bytes"] == 0
+    quick.run("cache", "prune", "--all").ok()
+    assert not quick.cache.exists()
+
+
+def test_pruning_works_on_a_disk_with_no_room_for_one_more_folder(used):
+    (used.cache / "store/.scratch").rmdir()
+    used.run("cache", "prune", fault="full disk", at=0, under=str(used.cache / "store/.scratch")).ok()
+    assert sizes(used) == {"store": 1, "downloads": 1}
+
+
+def test_a_cache_where_no_folder_can_be_made_is_named(quick):
+    quick.declare("app", {"share/app": "1"}, build="copy")
+    result = quick.run("install", "app", "--cache-dir", "/proc/self/cache")
+    assert result.exit_code != 0
+    assert "cannot write to /proc/" in result.stderr
