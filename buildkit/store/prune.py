@@ -30,6 +30,7 @@ PARTS = {
     "logs": (f"*-{_HEX * 12}.log",),
     "sccache": (f"{_HEX}/{_HEX}/*", "preprocessor/*/*/*/*"),
     "ccache": (f"{_HEX}/{_HEX}/*",),
+    "farm": ("[0-9]*",),
     "probes": (f"{_HEX * 32}*",),
 }
 """Each folder of the cache, with the globs of the items that are pruned one by one. Nothing else is ever removed."""

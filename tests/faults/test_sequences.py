@@ -1,4 +1,4 @@
-"""A seeded walk of installs, upgrades and uninstalls through the real command, against a model of what must be there."""
+"""A seeded walk of installs, upgrades and uninstalls through the real command, against a model of the prefix."""
 
 import random
 

@@ -77,10 +77,10 @@ def test_16_runs_change_one_prefix_at_once_and_no_change_is_lost(quick, fault):
     quick.run("install", *names[:8]).ok()
 
     commands = [*(("uninstall", name) for name in names[:8]), *(("install", name) for name in names[8:])]
-    # With flock, four of them die at different depths of their transactions.
-    deaths = {} if fault else {0: 12, 1: 22, 8: 20, 9: 38}
+    # With flock, four die as they change a journal's state, and leave the recovery to whichever run comes next.
+    deaths = {} if fault else {0: 4, 1: 5, 8: 5, 9: 6}
     runs = [
-        quick.start(*command, fault="kill", at=deaths[n], under=str(quick.prefix))
+        quick.start(*command, fault="kill", at=deaths[n], under=f"{quick.prefix}/.buildkit/journal")
         if n in deaths
         else quick.start(*command, fault=fault)
         for n, command in enumerate(commands)
