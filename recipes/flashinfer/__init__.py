@@ -40,8 +40,8 @@ class Flashinfer(Recipe):
     def build_requires(self, spec: Spec) -> list[str]:
         if not spec.options["aot"]:
             return []
-        parts = [part for group in spec.options["kernels"] for part in GROUPS[group].parts]
-        return sorted({"flashinfer-tools", "cuda-stubs", *spec.facts.get("parts", []), *parts})
+        nvrtc = ["nvrtc"] if {"gemm", "moe"} & set(spec.options["kernels"]) else []
+        return ["flashinfer-tools", "cuda-stubs", *spec.facts["parts"], *nvrtc]
 
     def refusals(self, spec: Spec) -> list[str]:
         if not spec.options["aot"]:

@@ -176,6 +176,8 @@ def test_only_the_chosen_kernels_reach_flashinfers_wheel(online, venv, need, tmp
     source = online.archive("flashinfer", {**FLASHINFER, "stamp": str(tmp_path.stat().st_mtime_ns)})
     options = {"kernels": ["decode", "rope"], "dtypes": ["bfloat16"], "head-dims": [128, "192x128"]}
     online.configure(package={"flashinfer": {"version": "0.6.18", **source, "options": options}})
+    # The stand-in includes none of their headers, and the real ones are a gigabyte.
+    online.configure(external={part: {"prefix": str(online.root)} for part in ("cublas", "curand")})
 
     online.run("wheel", "flashinfer", "--arch", "9.0", "--python", venv.python, "--out", "dist").ok()
 
