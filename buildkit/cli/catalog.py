@@ -68,7 +68,7 @@ def _recipe(recipe: Recipe) -> Iterator[tuple[str, list[tuple[str, ...]]]]:
         [
             (
                 release.version,
-                f"really built: {release.built}" if release.built else "pinned, but not really built by us",
+                f"really built: {release.built}" if release.built else "not really built",
             )
             for release in _newest_first(recipe)
         ],

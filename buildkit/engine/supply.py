@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from contextlib import ExitStack
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _TREES_AT_ONCE = 16
+_WIND_DOWN_SECONDS = 3
 
 
 class Supply:
@@ -59,8 +61,9 @@ class Supply:
                 wait([self._ask(step) for step in steps], return_when=FIRST_EXCEPTION)
             except BaseException as interruption:
                 self._fail(interruption)
-            for thread in self._threads:  # the list grows while threads run
-                thread.join(timeout=2 if self._failure else None)
+            deadline = time.monotonic() + _WIND_DOWN_SECONDS
+            for thread in self._threads:
+                thread.join(max(0, deadline - time.monotonic()))
             if self._failure:
                 raise self._failure
         self.summary = self._tools[1].summary() if self._tools else None

@@ -100,7 +100,7 @@ class Downloads:
         from .session import Session
         from .transfer import Transfer
 
-        with self._reporter.task(name, in_bytes=True) as task:
+        with self._reporter.task(f"fetching {name}", in_bytes=True) as task:
             transfer = Transfer(part, sha256=sha256, task=task, limits=self._limits, stop=self._stop)
             for route in routes:
                 with Session(route, hosts=self._hosts, limits=self._limits) as session:

@@ -83,7 +83,10 @@ class Repositories:
         with self._shelf.writing(name, what=f"the fetch of {shown}") as part:
             if _holds(part.with_name(name), commit):
                 return part.with_name(name)  # another run got it while we waited
-            with tempfile.TemporaryDirectory(prefix="buildkit-git-") as folder, self._reporter.task(shown) as task:
+            with (
+                tempfile.TemporaryDirectory(prefix="buildkit-git-") as folder,
+                self._reporter.task(f"fetching {shown}") as task,
+            ):
                 try:
                     self._pack(source, commit, Path(folder), part, task)
                 except Failure as failure:

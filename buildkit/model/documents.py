@@ -14,6 +14,7 @@ from .errors import Refused, suggest
 
 T = TypeVar("T")
 MAX_DOCUMENT_BYTES = 4 * 1024**2
+_PASTED = "text pasted from a page may bring curly quotes, no-break spaces or ``` lines with it"
 _TYPES = {"str": "a string", "array": "a list", "object": "a table", "int": "a whole number", "float": "a number"}
 
 
@@ -42,7 +43,7 @@ def read_toml(path: Path, *, parse_float: Callable[[str], Any] = float) -> dict[
         raise Refused(f"{path} is not UTF-8 text", hints=["save it with the encoding UTF-8"]) from error
     except (ValueError, RecursionError) as error:
         hint = 'text needs plain quotes, as in version = "2.29.7", and each key may stand once'
-        raise Refused(f"{path} is not valid TOML: {error}", hints=[hint]) from error
+        raise Refused(f"{path} is not valid TOML: {error}", hints=[hint, _PASTED]) from error
 
 
 def check_schema(data: dict[str, Any], *, where: str) -> None:

@@ -27,6 +27,8 @@ def unquoted(value: Any) -> str:
 
 
 def path(value: Any) -> Path:
+    if not text(value):
+        raise Refused("the path is empty", hints=['for the folder of this file, write "."'])
     return Path(os.path.expanduser(text(value)))
 
 

@@ -86,7 +86,7 @@ def test_info_tells_what_was_really_built(project):
     assert "cusparselt" in project.run("recipes").ok().stdout
     lines = [" ".join(line.split()) for line in project.run("info", "NCCL").ok().stdout.splitlines()]
     assert any(line.startswith("2.29.7 really built") for line in lines)
-    assert "2.20.3 pinned, but not really built by us" in lines
+    assert "2.20.3 not really built" in lines
 
 
 def test_doctor_reports_where_the_prefix_and_torch_disagree(project, tmp_path):

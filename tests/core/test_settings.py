@@ -85,6 +85,7 @@ def test_pyproject_holds_the_same_keys(load):
         ("[package.nccl]\nurl = 'a.tgz'\npath = 'b'", ["two sources"]),
         ("[recipes.x]\nversion = 1\npath = '.'", ["recipes.x", "'build' is missing"]),
         ("[recipes.x]\nversion = 1\nbuild = 'make'", ["recipes.x", "no source"]),
+        ("[package.nccl]\npath = ''", ["package.nccl.path", "empty"]),
         ("[recipes.'../x']\nversion = 1", ["a name has only"]),
         ("[external.mkl]\npath = '/opt'", ["external.mkl", "prefix"]),
         ("[stacks.mine]\npackages = 3", ["stacks.mine", "a list"]),
