@@ -35,6 +35,9 @@ class Ucx(Recipe):
     def build(self, build: Build) -> None:
         if not (build.source / "configure").exists():
             build.run("sh", "autogen.sh")
+        # UCX makes every warning an error, and each new compiler brings new ones. CFLAGS are left to the user.
+        configure = build.source / "configure"
+        configure.write_bytes(configure.read_bytes().replace(b"-g -Wall -Werror", b"-g -Wall"))
         rdma = "with" if build.options["infiniband"] else "without"
         build.autotools(
             f"--with-cuda={build.cuda.root}",
@@ -42,9 +45,6 @@ class Ucx(Recipe):
             *(f"--without-{part}" for part in _LEFT_OUT),
             *(f"--disable-{part}" for part in (*_DEBUG_AIDS, "static", "doxygen-doc", "openmp")),
             "--enable-mt",
-            # UCX makes every warning an error, and each new compiler brings new warnings.
-            "CFLAGS=-Wno-error",
-            "CXXFLAGS=-Wno-error",
         )
         for libtool_archive in build.stage.glob("lib/**/*.la"):
             libtool_archive.unlink()
