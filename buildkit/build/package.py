@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 import os
+import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -78,6 +80,8 @@ class Builder:
                 compiles=compiler is not None,
             ) as runner:
                 if compiler:
+                    # The proof's reader is slow to import, and Python is idle while the compilers run.
+                    threading.Thread(target=importlib.import_module, args=["elftools.elf.elffile"]).start()
                     runner.trial(toolkit=toolkit, compiler=compiler, archs=step.spec.archs, env=env)
                 build = Build(
                     spec=step.spec,

@@ -97,12 +97,19 @@ class Downloads:
     def _first(
         self, routes: Sequence[Route], part: Path, *, name: str, sha256: str | None, failures: list[tuple[str, Failure]]
     ) -> str | None:
-        from .session import Session
         from .transfer import Transfer
 
         with self._reporter.task(f"fetching {name}", in_bytes=True) as task:
             transfer = Transfer(part, sha256=sha256, task=task, limits=self._limits, stop=self._stop)
             for route in routes:
+                if not route.origin and (path := local_path(route.url)):
+                    try:
+                        return transfer.copy(path)
+                    except Failure as failure:
+                        failures.append((printable(route.url), failure))
+                        continue
+                from .session import Session  # requests takes 50 ms to import
+
                 with Session(route, hosts=self._hosts, limits=self._limits) as session:
                     for url in self._urls(route, session, failures):
                         if self._stop.is_set():

@@ -7,15 +7,15 @@ import re
 import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-
-import requests
-import urllib3
+from typing import TYPE_CHECKING
 
 from ..model.report import Task
 from .hosts import Cancelled, Failure, WrongContent
 from .limits import GIB, MIB, Limits
 from .routes import local_path, printable
-from .session import explain
+
+if TYPE_CHECKING:
+    import requests
 
 _PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
 _PAUSES_SECONDS = (0.2, 1.0, 3.0)
@@ -39,6 +39,16 @@ class Transfer:
             self._hash.update(chunk)
             self._size += len(chunk)
 
+    def copy(self, path: Path) -> str:
+        """Like `get`, for a local file, which needs no session."""
+        if self._hash.hexdigest() == self._expected:
+            return self._hash.hexdigest()
+        if not path.is_file():
+            raise Failure("not a file")
+        self._restart()
+        self._append(_read(path), total=path.stat().st_size)
+        return self._checked("")
+
     def get(self, url: str, session: requests.Session) -> str:
         """Return the file's sha256, or raise Failure."""
         pauses = iter(_PAUSES_SECONDS)
@@ -57,14 +67,15 @@ class Transfer:
                 raise Cancelled
 
     def _attempt(self, url: str, session: requests.Session) -> str:
+        import requests
+        import urllib3
+
+        from .session import explain
+
+        if path := local_path(url):
+            return self.copy(path)
         if self._hash.hexdigest() == self._expected:
             return self._hash.hexdigest()
-        if path := local_path(url):
-            if not path.is_file():
-                raise Failure("not a file")
-            self._restart()
-            self._append(_read(path), total=path.stat().st_size)
-            return self._checked("")
         if self._expected is None:
             self._restart()  # without a digest, nothing would show that two pieces are of different files
         # With `identity`, and the body read raw, a .tar.gz that is labelled as gzip-encoded keeps its bytes.
@@ -118,9 +129,8 @@ class Transfer:
                     self._hash.update(chunk)
                     self._size += len(chunk)
                     self._task.update(done=self._size, total=total)
-            except urllib3.exceptions.HTTPError as error:
-                silent = isinstance(error, urllib3.exceptions.ReadTimeoutError)
-                why = "the server fell silent" if silent else "the connection closed"
+            except _Passing as error:
+                why = str(error)
         if why or self._size < (total or 0):
             of_total = f" of {total:,}" if total else ""
             raise _Passing(f"truncated: {why or 'the answer ended'} after {self._size:,}{of_total} bytes")
@@ -153,7 +163,13 @@ def _read(path: Path) -> Iterator[bytes]:
 
 
 def _body(response: requests.Response) -> Iterator[bytes]:
-    return iter(lambda: response.raw.read1(MIB, decode_content=False), b"")
+    import urllib3
+
+    try:
+        yield from iter(lambda: response.raw.read1(MIB, decode_content=False), b"")
+    except urllib3.exceptions.HTTPError as error:
+        silent = isinstance(error, urllib3.exceptions.ReadTimeoutError)
+        raise _Passing("the server fell silent" if silent else "the connection closed") from None
 
 
 def _stranger(start: bytes, size: int) -> str | None:
