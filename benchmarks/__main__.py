@@ -13,14 +13,16 @@ from . import results
 from .lab import Lab, Skip
 
 QUICK = ("overhead", "scale")
-SLOW = ("nccl", "magma", "remotes")
+SLOW = ("nccl", "store", "magma", "remotes")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(QUICK + SLOW)}; by default all")
     parser.add_argument("--repeats", type=int, default=7, help="runs of each side of a short measurement")
-    parser.add_argument("--seed", type=Path, metavar="CACHE", help="a buildkit cache that has the downloads already")
+    parser.add_argument(
+        "--seed", type=Path, metavar="CACHE", help="a buildkit cache that has the downloads and NCCL already"
+    )
     parser.add_argument("--save", action="store_true", help="keep the figures in results.json and docs/")
     args = parser.parse_args()
     if unknown := set(args.names) - {*QUICK, *SLOW}:

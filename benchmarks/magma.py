@@ -54,4 +54,6 @@ def run(lab: Lab) -> Iterator[Row]:
     yield Row(work, '`launcher = "none"`', ours, plain)
     hits, total = map(int, re.findall(r"(\d+) of (\d+) compile steps", said[0])[0])
     misses = re.findall(r"sccache: misses \{(.*)\}", said[0])[0].replace("'", "")
-    yield Row("Its steps from the cache", "all its steps", hits, total, unit="steps", note=f"misses: {misses}")
+    yield Row(
+        "MAGMA sample: steps from the cache", "all its steps", hits, total, unit="steps", note=f"misses: {misses}"
+    )

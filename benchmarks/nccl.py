@@ -1,6 +1,6 @@
-"""Real NCCL for one arch list after another, against bare make; then from the store, against `cp -a`.
+"""Real NCCL for one arch list after another, against bare make.
 
-Both sides use the same toolkit, jobs and subset of kernels. It takes about 35 CPU-minutes, so each build runs once.
+Both sides use the same toolkit, jobs and subset of kernels. The six builds are long, so each runs once.
 """
 
 from __future__ import annotations
@@ -47,13 +47,6 @@ def run(lab: Lab) -> Iterator[Row]:
         _check_same(lab, *(lab.folder / side / "lib/libnccl.so" for side in ("prefix", "bare")))
         hits = re.search(r"\d+ of \d+ compile steps", said[0])
         yield Row(work, "bare make", ours, bare, reach=reach, note=f"{hits[0]} cached" if hits else "")
-
-    lab.run("cp", "-a", "prefix", "model")
-    (no_op,) = lab.race(lambda: install("8.0"))
-    ours, copy = lab.race(
-        lambda: install("8.0"), lambda: lab.run("cp", "-a", "model", "prefix"), before=lambda: lab.remove("prefix")
-    )
-    yield Row("NCCL from the store into a new prefix", "`cp -a` plus our no-op", ours, copy + no_op, reach=1.5)
 
 
 def _prepare_source(lab: Lab) -> None:

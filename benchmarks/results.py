@@ -85,6 +85,6 @@ def _chart(rows: Sequence[Row]) -> str:
             f'<rect x="{left}" y="{y + 4}" width="{x(row.ratio) - left}" height="20" '
             f'fill="{"#2a7ab0" if row.ratio <= reach else "#c8553d"}"/>',
             f'<path d="M{x(reach)} {y}v28" stroke="#222" stroke-width="2"/>',
-            f'<text x="{x(max(row.ratio, reach)) + 8}" y="{y + 19}">{row.ratio:.2f}</text>',
+            f'<text x="{left + span + 16}" y="{y + 19}" font-weight="bold">{row.ratio:.2f}</text>',
         ]
     return "\n".join([*parts, "</svg>\n"])
