@@ -12,7 +12,7 @@ import requests
 
 from .lab import Lab, Row, need
 
-_REQUEST = ("install", "nccl", "--cuda", "12.8", "--arch", "9.0")
+_REQUEST = ("install", "nccl==2.29.7", "--cuda", "12.8", "--arch", "9.0")
 
 
 def run(lab: Lab) -> Iterator[Row]:

@@ -24,7 +24,6 @@ _GITHUB_MAX_JOBS = 256
     help="GitHub Actions' matrix JSON (the default), or one line of arguments for each job of a Slurm array.",
 )
 @common.specs_argument
-@common.locked_flag
 @common.base_flags
 def command(style: str, **given: Any) -> None:
     """List the builds of [matrix] that are still to do.
@@ -32,11 +31,7 @@ def command(style: str, **given: Any) -> None:
     Each job is given as arguments for `buildkit install`.
     """
     request = common.take_request(given)
-    shared = [
-        *(["--config", str(given["config"])] if given["config"] else []),
-        *(["--locked"] if request.locked else []),
-        *request.specs,
-    ]
+    shared = [*(["--config", str(given["config"])] if given["config"] else []), *request.specs]
     jobs = matrix.pending_jobs(common.open_session(given), request)
     lines = [shlex.join([*matrix.flags(job), *shared]) for job in jobs]
     if style == "slurm":

@@ -9,6 +9,8 @@ import pytest
 import team_servers
 from team_servers import wait_for
 
+from buildkit.build.farm import connect
+
 FILES = 24
 
 
@@ -102,3 +104,24 @@ def test_a_second_machine_takes_its_compiles_from_the_shared_cache(project, s3):
     shutil.rmtree(project.prefix)
 
     assert "(100%)" in project.run("install", "many").ok().stdout
+
+
+def test_sccache_gets_the_users_endpoint_and_the_ban_on_metadata_services(machine, s3, tmp_path):
+    user = machine(compile_cache=s3.url)
+    env = connect(user.settings, tmp_path, user).env
+    assert env.items() >= (s3.env | {"SCCACHE_ENDPOINT": s3.endpoint}).items()
+    assert env["AWS_EC2_METADATA_DISABLED"] == "true"
+
+
+def test_a_farm_that_is_down_or_mistyped_costs_a_warning_and_adds_no_jobs(machine, tmp_path):
+    nobody = f"127.0.0.1:{team_servers.free_ports(1)[0]}"
+    for settings, cause in [
+        ({"farm": f"http://{nobody}", "farm_token": "token"}, "refused"),
+        ({"farm": f"http://{nobody}"}, "set farm-token"),
+        ({"farm": nobody, "farm_token": "token"}, "as a URL"),
+        ({"compile_cache": "team/objects"}, "s3://BUCKET/PREFIX"),
+    ]:
+        user = machine(**settings)
+        farm = connect(user.settings, tmp_path, user)
+        assert (farm.slots, [name for name in farm.env if name.startswith("SCCACHE")]) == (0, [])
+        assert [cause in warning for warning in user.warnings] == [True]
