@@ -50,10 +50,10 @@ def test_a_signal_to_buildkit_alone_ends_every_child(bench, how):
     bench.write("tiny/a.c", "int a;\n")
     temporary = bench.root / "tmp"
     temporary.mkdir()
-    env = {**os.environ, "TMPDIR": str(temporary), "PYTHONPATH": str(Path(__file__).parent)}
+    env = {**os.environ, "TMPDIR": str(temporary)}
     code = f"import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n{RUN}"
-    run = subprocess.Popen([sys.executable, "-c", code, bench.root], env=env, stderr=subprocess.DEVNULL)
-    wait_for(started.exists)
+    run = subprocess.Popen([sys.executable, "-c", code, bench.root], env=env, cwd=Path(__file__).parent)
+    wait_for(lambda: started.exists() or run.poll() is not None)
     assert working_in(temporary)  # sccache's server
 
     run.send_signal(how)
