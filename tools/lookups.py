@@ -17,7 +17,7 @@ from buildkit.model.errors import FetchError
 from buildkit.model.pins import Archive, Release, Source, Table, When
 from buildkit.model.report import Reporter
 from buildkit.model.version import Version
-from buildkit_plugins.origins import buildkit_origins
+from buildkit.registry import Registry
 
 from . import conda
 
@@ -76,7 +76,7 @@ Found = Iterator[tuple[str, str, str, list[Archive]]]
 
 
 def _download(entry: Entry, version: Version, places: Places) -> Found:
-    origins = {origin.name: origin for origin in buildkit_origins()}
+    origins = Registry(disabled=(), reporter=Reporter()).origins
     url = places.url or entry.url
     with (
         tempfile.TemporaryDirectory() as folder,

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -90,7 +91,8 @@ def _read_dynamic(root: Path, name: str) -> Dynamic | None:
         with (root / name).open("rb") as file:
             # A file of debug symbols keeps the segment's header without its contents.
             segments = [s for s in ELFFile(file).iter_segments() if isinstance(s, DynamicSegment) and s["p_filesz"]]
-            tags = [tag for segment in segments for tag in segment.iter_tags()]
+            # pyelftools adds `needed` and the like to a tag at run time.
+            tags: list[Any] = [tag for segment in segments for tag in segment.iter_tags()]
     except (ELFError, ValueError, OverflowError) as error:
         raise ProofError(f"{name} is a damaged ELF file", details=[str(error)]) from None
     needed = [tag.needed for tag in tags if tag["d_tag"] == "DT_NEEDED"]

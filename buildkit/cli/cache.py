@@ -23,7 +23,7 @@ _SECONDS = {"hour": 3600, "day": 86400, "week": 7 * 86400}
 @common.json_flag
 @common.base_flags
 @click.pass_context
-def command(context: click.Context, as_json: bool, **given: Any) -> None:
+def command(context: click.Context, /, as_json: bool, **given: Any) -> None:
     """Show the cache's size, prune it, or share it."""
     if name := context.invoked_subcommand:
         if as_json or any(given.values()):
