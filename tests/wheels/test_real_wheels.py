@@ -48,8 +48,8 @@ def test_flashinfer_loads_its_kernels_with_the_jit_turned_off(online, python, tm
         "flashinfer.head-dims=64",
     ]
     needs = tmp_path / "needs"
-    pip = [python.executable, "-B", "-m", "pip", "install", "--no-deps", "--target", needs]
-    subprocess.run([*pip, "apache-tvm-ffi<0.2", "nvidia-ml-py", "packaging", "tqdm"], check=True)
+    pip = [python.executable, "-B", "-m", "pip", "install", "--target", needs]
+    subprocess.run([*pip, "apache-tvm-ffi<0.2", "nvidia-ml-py", "packaging", "requests", "tqdm"], check=True)
 
     online.run("install", "flashinfer", "--arch", "9.0", "--python", python.executable, *options).ok()
 
