@@ -205,6 +205,11 @@ def no_source(candidates: Sequence[Pinned]) -> Refused:
     return Refused(
         f"{subject} has no source for {wanted}{' with these options' if spec.options else ''}",
         details=[f"it has one for: {'; '.join(sorted(known))}"] if known else [],
+        hints=[
+            "name one of those releases with --cuda, or install this toolkit and set cuda-home to it"
+            if candidates[0].recipe.role in TOOLKIT_ROLES
+            else f"`buildkit info {spec.name}` lists its releases; [package.{spec.name}] can give another source"
+        ],
     )
 
 

@@ -66,7 +66,7 @@ def arch_problems(archs: Archs, archs_from: str, target: Target) -> list[Refused
     """Name each arch that the target's compiler cannot build for."""
     wrong = [arch for arch in archs if not _takes(target.gpu, target.version, target.toolkit, Archs([arch]))]
     rest = Archs(arch for arch in archs if arch not in wrong)
-    drop = [f'or leave it out: --arch "{rest}"'] if rest else []
+    drop = [f'keep the usable rest: --arch "{rest}"'] if rest else []
     problems = []
     for arch in wrong:
         subject = f"{target} (from {target.version_from}) cannot build for {arch} (from {archs_from})"

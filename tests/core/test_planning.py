@@ -70,7 +70,7 @@ def test_a_default_list_is_narrowed_aloud_and_a_chosen_one_is_refused(plan, pret
         ("nccl --cuda 12.8 --arch 9.5", ["no CUDA release is known"]),
         ("nccl --cuda 12.8 --arch gfx942", ["AMD arch"]),
         ("nccl --rocm 7.0", ["for cuda only"]),
-        ("nccl --cuda 12.2 --arch 9.0", ["no source for x86_64 cuda 12.2", "CUDA 12.4", "CUDA 13.0"]),
+        ("nccl --cuda 12.2 --arch 9.0", ["no source for x86_64 cuda 12.2", "CUDA 12.4", "CUDA 13.0", "cuda-home"]),
         ("ncll --cuda 12.8", ["did you mean nccl"]),
         ("nccl==9 --cuda 12.8", ["no pinned release", "2.29.7", "[package.nccl]"]),
         ("nccl==2.27.7 nccl>=2.29 --cuda 12.8", ["==2.27.7 and >=2.29"]),
