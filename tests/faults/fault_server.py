@@ -93,7 +93,7 @@ def serve():
             if module.name.split(".")[1] not in ("__main__", "testing", "backend", "remote"):
                 with contextlib.suppress(ImportError):
                     importlib.import_module(module.name)
-    for name in ("concurrent.futures.thread", "importlib.metadata", "psutil", "shlex", "tarfile", "tomllib", "zipfile"):
+    for name in ("concurrent.futures.thread", "importlib.metadata", "shlex", "tarfile", "tomllib", "zipfile"):
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
     gc.freeze()  # or each fork's first collection would copy every page

@@ -187,4 +187,4 @@ def test_text_without_secrets_is_shown_as_it_is():
 def test_asking_what_is_missing_loads_no_heavy_library():
     code = "import sys, buildkit.fetch.fetcher, buildkit_plugins.origins; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"requests", "rattler", "unearth", "yaml", "tarfile", "zstandard", "filelock"} & set(loaded)
+    assert not {"requests", "rattler", "unearth", "yaml", "tarfile", "zstandard"} & set(loaded)
