@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from .model.recipe import Provides as Provides
     from .model.recipe import Recipe as Recipe
     from .model.recipe import Spec as Spec
-    from .model.version import Version as Version
 
 _HOMES = {
     "Build": "build.steps",
@@ -41,7 +40,6 @@ _HOMES = {
     "Remote": "model.places",
     "Spec": "model.recipe",
     "Stack": "model.pins",
-    "Version": "model.version",
     "hookimpl": "hooks",
     "install": "api",
     "plan": "api",
