@@ -26,9 +26,9 @@ class Solver(resolvelib.AbstractProvider[Requirement, Candidate, str]):
         self._rebuilt: dict[str, Package] = {}
         self._pinned: dict[str, list[Pinned] | Refused] = {}
         self._present: dict[str, Kept | Outside | None] = {}
-        self._machine_has_parts = not context.bare and self._named.isdisjoint(
-            context.registry.with_role("cuda-toolkit")
-        )
+        # An nvcc in the prefix looks for headers and libraries beside itself, so the machine's cannot serve it.
+        whole = [name for role in ("cuda-toolkit", "cuda-compiler") for name in context.registry.with_role(role)]
+        self._machine_has_parts = not context.bare and self._named.isdisjoint(whole)
 
     def rebuild(self, package: Package) -> None:
         """Plan an installed package again, with the version, options and archs that it has."""
