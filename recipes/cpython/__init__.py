@@ -28,15 +28,24 @@ class Cpython(Recipe):
             f"--with-openssl={build.deps}",
             "--enable-shared",
             "--without-static-libpython",
+            "--without-ensurepip",
             # The profile comes from running the tests, and no cache can tell two profiles apart.
             "--enable-optimizations" if optimize else "--disable-test-modules",
             *(f"py_cv_module_{module}=n/a" for module in _LEFT_OUT),
             targets=[] if optimize else [cached],
-            # With this variable set, .pyc files go by the source's content, so a copy does not make them stale.
-            env={"CC": build.cc, "CXX": build.cxx, "SOURCE_DATE_EPOCH": "315532800"},
+            # Python would rewrite a .pyc file whose source has a new time, or new paths as sysconfig's data has,
+            # and the install would count as damaged.
+            install=["install", f"COMPILEALL_OPTS=-j{build.jobs} --invalidation-mode=unchecked-hash"],
+            env={"CC": build.cc, "CXX": build.cxx},
         )
-        libraries = f"{build.source}:{build.deps / 'lib'}"
-        build.run("./python", "-c", f"import {', '.join(_REQUIRED)}", env={"LD_LIBRARY_PATH": libraries})
+        env = {"LD_LIBRARY_PATH": f"{build.source}:{build.deps / 'lib'}"}
+        build.run("./python", "-c", f"import {', '.join(_REQUIRED)}", env=env)
+        # ensurepip installs nothing if the real prefix has a pip already, as it has when CPython is rebuilt.
+        (pip,) = build.source.glob("Lib/ensurepip/_bundled/pip-*.whl")
+        install = ("install", "--no-index", "--ignore-installed", f"--prefix={build.stage}", pip)
+        # The first leaves out the plain name `pip`. With the second, .pyc files go by content and not by time.
+        env |= {"ENSUREPIP_OPTIONS": "install", "SOURCE_DATE_EPOCH": "315532800"}
+        build.run("./python", pip / "pip", *install, env=env)
 
 
 @hookimpl

@@ -57,6 +57,9 @@ def test_real_ucx_is_built_with_its_cuda_transport(online):
 
 @pytest.mark.real
 def test_real_cpython_uses_our_openssl_and_running_it_changes_no_file(online):
+    pip_of_an_older_install = online.prefix / "lib/python3.13/site-packages/pip-1.0.dist-info/METADATA"
+    pip_of_an_older_install.parent.mkdir(parents=True)
+    pip_of_an_older_install.write_text("Metadata-Version: 2.1\nName: pip\nVersion: 1.0\n")
     online.run("install", "cpython==3.13.5").ok()
     script = "import ssl, sysconfig, pip; print(ssl.OPENSSL_VERSION); print(sysconfig.get_config_var('CC'))"
 
@@ -64,4 +67,5 @@ def test_real_cpython_uses_our_openssl_and_running_it_changes_no_file(online):
 
     assert openssl.startswith("OpenSSL 3.5.7")
     assert shutil.which(compiler.split()[0]) and str(online.cache) not in compiler
+    assert pip_of_an_older_install.exists()
     online.run("verify").ok()
