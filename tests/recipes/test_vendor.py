@@ -122,7 +122,7 @@ def test_each_provisioned_gcc_serves_nvcc_and_leaves_no_trace_of_conda(online, t
     gcc = tmp_path / "gcc"
     online.run("install", f"gcc=={major}", "--prefix", gcc).ok()
     online.declare("saxpy", SAXPY, build="cmake", gpu="cuda", requires=["cuda-runtime"])
-    online.write({"main.cc": "#include <iostream>\nint main() { std::cout << __GNUC__; }\n"})
+    online.write({"main.cc": '#include <cstdio>\nint main() { std::printf("%d", __GNUC__); }\n'})
 
     online.run("install", "saxpy", *CUDA, env={"BUILDKIT_CXX": str(gcc / "bin/g++")}).ok()
     subprocess.run([gcc / "bin/g++", "main.cc"], cwd=online.root, env={}, check=True)
