@@ -34,7 +34,7 @@ class Ucx(Recipe):
 
     def build(self, build: Build) -> None:
         if not (build.source / "configure").exists():
-            build.run("sh", "autogen.sh")
+            _generate_configure(build)
         # UCX makes every warning an error, and each new compiler brings new ones. CFLAGS are left to the user.
         configure = build.source / "configure"
         configure.write_bytes(configure.read_bytes().replace(b"-g -Wall -Werror", b"-g -Wall"))
@@ -48,6 +48,14 @@ class Ucx(Recipe):
         )
         for libtool_archive in build.stage.glob("lib/**/*.la"):
             libtool_archive.unlink()
+
+
+def _generate_configure(build: Build) -> None:
+    """Debian's repack lacks the folder debian/, whose templates automake insists on and no build reads."""
+    (build.source / "debian").mkdir(exist_ok=True)
+    for name in ("rules.in", "control.in", "changelog.in", "compat", "copyright", "ucx.prerm"):
+        (build.source / "debian" / name).touch()
+    build.run("sh", "autogen.sh")
 
 
 @hookimpl
