@@ -138,7 +138,7 @@ def test_debians_openblas_without_lapack_never_stands_in_for_the_whole(project):
 def test_real_magma_builds_and_a_program_calls_it(online):
     online.run("install", "magma==2.9.0", "--cuda", "12.8", "--arch", "9.0").ok()
 
-    # MAGMA's own code and then the BLAS under it, neither of which needs a GPU.
+    # One of the few functions that need no GPU.
     source = """
         #include <magma_v2.h>
         int main() {
