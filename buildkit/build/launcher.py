@@ -31,7 +31,7 @@ esac
 for arg; do
     case $arg in
         - | /dev/stdin) exec "$@" ;;  # could not be read a second time
-        --version | -Wa,--help | --print-* | -print-* | conftest.* | */meson-private/*) exec "$@" ;;  # a configure step's probe
+        --version | -Wa,--help | --print-* | -print-* | conftest.* | */meson-private/*) exec "$@" ;;  # a probe
         -c | -dc | -dw | --compile | --device-c | -cubin | --cubin | -ptx | --ptx | -fatbin | --fatbin) cacheable=1 ;;
     esac
 done
