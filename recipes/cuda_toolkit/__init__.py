@@ -11,8 +11,7 @@ from buildkit import Build, Option, Provides, Recipe, hookimpl
 
 from ..vendor import Vendor, stage_binaries
 
-# nvprune would take the linker's own code for kernels, and the others have none.
-_WITH_KERNELS = ("libcublas*.a", "libcusparse*.a", "libcusolver_static.a", "libcurand*.a")
+_PRUNED = ("libcublas*.a", "libcusparse*.a", "libcusolver_static.a", "libcurand*.a")
 
 
 class CudaToolkit(Vendor):
@@ -47,7 +46,7 @@ class CudaToolkit(Vendor):
         (build.stage / "lib64").symlink_to("lib")
         if build.options["prune"]:
             flags = [f"-gencode=arch=compute_{sm},code=sm_{sm}" for sm in sorted(set(_code_to_keep(build)))]
-            for library in sorted(path for pattern in _WITH_KERNELS for path in build.stage.glob(f"lib/{pattern}")):
+            for library in sorted(path for pattern in _PRUNED for path in build.stage.glob(f"lib/{pattern}")):
                 pruned = build.work / library.name
                 build.run(build.cuda.root / "bin/nvprune", *flags, *build.archs.flags, library, "-o", pruned)
                 pruned.replace(library)
