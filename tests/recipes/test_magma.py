@@ -141,6 +141,7 @@ def test_real_magma_builds_and_a_program_calls_it(online):
     # One of the few functions that need no GPU.
     source = """
         #include <magma_v2.h>
+        #include <magma_lapack.h>
         int main() {
             double x[] = {3, 4};
             return magma_cblas_dnrm2(2, x, 1);
