@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from buildkit.model.report import Reporter
+
 pytest_plugins = ["buildkit.testing"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -21,6 +23,18 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 REGISTRIES = "pypi,conda-forge,debian"
+
+
+class Said(Reporter):
+    def __init__(self):
+        self.notes, self.warnings, self.debugs = [], [], []
+        self.note, self.warn, self.debug = self.notes.append, self.warnings.append, self.debugs.append
+
+
+@pytest.fixture
+def said():
+    """A reporter that keeps what it is told."""
+    return Said()
 
 
 @pytest.fixture

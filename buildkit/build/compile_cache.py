@@ -2,6 +2,9 @@
 
 sccache caches each arch of an nvcc call by itself, which is why a new arch list compiles only the new archs. Each
 run has its own server, so that ending one run disturbs no other; they share the folder.
+
+Both caches have a direct mode, which skips the preprocessor if the headers that it read last time are unchanged. It is
+off: it misses a new header that hides an old one, as a patch or a dependency may bring, and returns the old code.
 """
 
 from __future__ import annotations
@@ -81,6 +84,7 @@ class Ccache(CompileCache):
             "CCACHE_DIR": str(settings.cache_dir / "ccache"),
             "CCACHE_MAXSIZE": f"{max(settings.compile_cache_size // MIB, 1)}Mi",
             "CCACHE_COMPILERCHECK": "content",  # a provisioned compiler's time stamp changes when it is unpacked again
+            "CCACHE_NODIRECT": "1",
             "CCACHE_STATSLOG": str(self._results),
         }
         self._summary: str | None = None
@@ -91,8 +95,7 @@ class Ccache(CompileCache):
     def summary(self) -> str | None:
         if self._results.exists():
             results = self._results.read_bytes().splitlines()
-            hits = results.count(b"direct_cache_hit") + results.count(b"preprocessed_cache_hit")
-            self._summary = _hit_line(self.name, hits, results.count(b"cache_miss"))
+            self._summary = _hit_line(self.name, results.count(b"preprocessed_cache_hit"), results.count(b"cache_miss"))
         return self._summary
 
     def close(self) -> None:
@@ -117,6 +120,7 @@ class Sccache(CompileCache):
             "SCCACHE_DIR": str(_own_folder(settings.cache_dir / "sccache")),
             "SCCACHE_CACHE_SIZE": f"{max(settings.compile_cache_size // MIB, 1)}M",
             "SCCACHE_CONF": os.devnull,
+            "SCCACHE_DIRECT": "false",
             "SCCACHE_NO_DAEMON": "1",
         }
         # sccache aborts without a home, which a container's user may lack.

@@ -13,14 +13,7 @@ import pytest
 
 from buildkit.fetch.fetcher import Fetcher
 from buildkit.model.pins import Archive, Source
-from buildkit.model.report import Reporter
 from buildkit_plugins.origins import buildkit_origins
-
-
-class Said(Reporter):
-    def __init__(self):
-        self.notes, self.warnings, self.debugs = [], [], []
-        self.note, self.warn, self.debug = self.notes.append, self.warnings.append, self.debugs.append
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
@@ -121,11 +114,6 @@ def closed_port():
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         yield f"127.0.0.1:{held.getsockname()[1]}"
-
-
-@pytest.fixture
-def said():
-    return Said()
 
 
 @pytest.fixture

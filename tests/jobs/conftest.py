@@ -9,34 +9,23 @@ import pytest
 
 from buildkit.build.runner import Workshop
 from buildkit.host.tools import bundled_tool
-from buildkit.model.report import Reporter, Task
+from buildkit.model.report import Task
 from buildkit.model.target import Compiler, Toolkit
 from buildkit.model.version import Version
 from buildkit.settings.load import Settings
 
 
-class Heard(Reporter):
-    def __init__(self):
-        self.notes, self.warnings = [], []
-
-    def note(self, text):
-        self.notes.append(text)
-
-    def warn(self, text):
-        self.warnings.append(text)
-
-
 class Bench:
-    def __init__(self, root):
+    def __init__(self, root, said):
         self.root = root
-        self.heard = Heard()
+        self.said = said
         folders = [bundled_tool("cmake").parent, bundled_tool("ninja").parent, *os.get_exec_path()]
         self.env = {"PATH": os.pathsep.join(map(str, folders))}
         self.compiler = Compiler("gcc", Version("12"), Path(shutil.which("gcc")), Path(shutil.which("g++")))
 
     def workshop(self, **settings):
         folders = {name: self.root / name for name in ("prefix", "cache_dir", "build_dir")}
-        return Workshop(settings=Settings(**{**folders, "launcher": "none", **settings}), reporter=self.heard)
+        return Workshop(settings=Settings(**{**folders, "launcher": "none", **settings}), reporter=self.said)
 
     def runner(self, shop, name="tiny", memory_per_job_mb=1):
         tree = self.root / name
@@ -87,11 +76,11 @@ class Bench:
 
 
 @pytest.fixture
-def bench(tmp_path):
+def bench(tmp_path, said):
     for program in ("gcc", "g++", "make"):
         if not shutil.which(program):
             pytest.skip(f"{program} is not installed")
-    return Bench(tmp_path)
+    return Bench(tmp_path, said)
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import time
 
 import pytest
 
@@ -32,7 +33,26 @@ def test_the_next_run_gets_what_the_last_one_compiled(bench, launcher):
     assert compile_one(bench, launcher=launcher) == f"{launcher}: 0 of 1 compile step from the cache (0%)"
     assert compile_one(bench, launcher=launcher) == f"{launcher}: 1 of 1 compile step from the cache (100%)"
     assert any((bench.root / "cache_dir" / launcher).iterdir())
-    assert not bench.heard.warnings
+    assert not bench.said.warnings
+
+
+@pytest.mark.parametrize("launcher", ["sccache", "ccache"])
+def test_a_new_header_that_hides_an_old_one_gives_new_code(bench, need, launcher):
+    if launcher == "ccache":
+        need("ccache")
+
+    def exit_status_with(header, number):
+        source = bench.write("tiny/main.c", '#include "number.h"\nint main(void) { return NUMBER; }\n')
+        for path in (source, bench.write(f"tiny/{header}", f"#define NUMBER {number}\n")):
+            os.utime(path, (10**9, 10**9))
+        time.sleep(1.1)  # both caches mistrust a file that changed a moment ago
+        with bench.building(launcher=launcher) as runner:
+            bench.run(runner, runner.wrap(bench.compiler.cc), "-Ifirst", "-Ilast", "-c", "main.c", "-o", "main.o")
+            bench.run(runner, bench.compiler.cc, "main.o", "-o", "main")
+        return subprocess.run([bench.root / "tiny/main"]).returncode
+
+    assert exit_status_with("last/number.h", 1) == 1
+    assert exit_status_with("first/number.h", 2) == 2
 
 
 def test_no_launcher_writes_no_cache(bench):
@@ -43,7 +63,7 @@ def test_no_launcher_writes_no_cache(bench):
 def test_a_launcher_that_is_not_installed_costs_one_warning(bench, monkeypatch):
     monkeypatch.setenv("PATH", str(bench.root))
     assert compile_one(bench, launcher="ccache") is None
-    assert len(bench.heard.warnings) == 1 and "ccache is not installed" in bench.heard.warnings[0]
+    assert len(bench.said.warnings) == 1 and "ccache is not installed" in bench.said.warnings[0]
 
 
 def test_a_temporary_folder_too_deep_for_a_socket_works(bench, monkeypatch):
@@ -51,7 +71,7 @@ def test_a_temporary_folder_too_deep_for_a_socket_works(bench, monkeypatch):
     deep.mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(deep))
     assert "of 1 compile step" in compile_one(bench, launcher="sccache")
-    assert not bench.heard.warnings and not any(deep.iterdir())
+    assert not bench.said.warnings and not any(deep.iterdir())
 
 
 def test_two_runs_share_a_cache_and_the_end_of_one_leaves_the_other_working(bench):
@@ -59,7 +79,7 @@ def test_two_runs_share_a_cache_and_the_end_of_one_leaves_the_other_working(benc
         compile_one(bench, launcher="sccache")
         bench.write("other/two.c", "int two;\n")
         bench.run(runner, runner.wrap(bench.compiler.cc), "-c", "two.c", tree="other")
-    assert "of 1 compile step" in other.summary() and not bench.heard.warnings
+    assert "of 1 compile step" in other.summary() and not bench.said.warnings
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder to another user")
@@ -74,7 +94,7 @@ def test_another_users_compile_cache_is_left_to_them(bench):
 def test_a_new_arch_list_compiles_only_the_new_arch_and_gives_what_plain_nvcc_gives(bench, cuda):
     bench.write("tiny/k.cu", "__global__ void k(float *x) { *x *= 2; }\nvoid call(float *x) { k<<<1, 1>>>(x); }\n")
     seen = []
-    bench.heard.debug = seen.append
+    bench.said.debug = seen.append
 
     def build(archs, launcher):
         with bench.building(launcher=launcher) as runner:
@@ -90,7 +110,7 @@ def test_a_new_arch_list_compiles_only_the_new_arch_and_gives_what_plain_nvcc_gi
     hits, misses = [line for line in seen if line.startswith("sccache: ")][-2:]
     assert "'CUBIN': 1" in hits and "'CUBIN': 1" in misses and "'PTX': 1" in hits
     assert cached == build(Archs([SM80, SM90]), "none")
-    assert cached[0] == Archs([SM80, SM90]) and not bench.heard.warnings
+    assert cached[0] == Archs([SM80, SM90]) and not bench.said.warnings
 
 
 def test_what_is_no_plain_compile_reaches_the_compiler_untouched(bench):
@@ -102,7 +122,7 @@ def test_what_is_no_plain_compile_reaches_the_compiler_untouched(bench):
         with pytest.raises(BuildError):  # a second try would read an empty input, and succeed
             bench.run(runner, "sh", "-c", f"echo nonsense | {cc} -x c -c - -o in.o")
     assert subprocess.check_output([bench.root / "tiny/main"], text=True) == "a  b $HOME `id` * it's\n"
-    assert not bench.heard.warnings
+    assert not bench.said.warnings
 
 
 def test_a_compiler_that_sccache_does_not_know_still_runs(bench):
@@ -111,7 +131,7 @@ def test_a_compiler_that_sccache_does_not_know_still_runs(bench):
         bench.run(runner, runner.wrap(odd), "-c", "a")
         bench.run(runner, runner.wrap(odd), "-c", "b")
     assert (bench.root / "tiny/a.o").exists() and (bench.root / "tiny/b.o").exists()
-    assert len(bench.heard.warnings) == 1 and "sccache fails on some files of tiny" in bench.heard.warnings[0]
+    assert len(bench.said.warnings) == 1 and "sccache fails on some files of tiny" in bench.said.warnings[0]
     assert "Compiler not supported" in (bench.root / "tiny.log").read_text()
 
 
@@ -124,14 +144,14 @@ def test_a_launcher_that_fails_on_the_tiny_file_costs_one_warning_and_is_not_ask
         runner.trial(toolkit=cuda, compiler=bench.compiler, archs=Archs([SM90]), env=bench.env)
         bench.run(runner, runner.launcher, bench.compiler.cc, "-c", "one.c")
     assert (bench.root / "tiny/one.o").exists() and calls.read_text() == "called\n"
-    assert len(bench.heard.warnings) == 1 and "ccache fails on a tiny file" in bench.heard.warnings[0]
+    assert len(bench.said.warnings) == 1 and "ccache fails on a tiny file" in bench.said.warnings[0]
 
 
 def test_a_server_that_cannot_start_costs_one_warning(bench, monkeypatch):
     broken = bench.write("sccache", "#!/bin/sh\necho 'no such luck'; exit 2\n")
     monkeypatch.setattr(compile_cache, "bundled_tool", lambda name: broken)
     assert compile_one(bench, launcher="sccache") is None
-    assert len(bench.heard.warnings) == 1 and "no such luck" in bench.heard.warnings[0]
+    assert len(bench.said.warnings) == 1 and "no such luck" in bench.said.warnings[0]
 
 
 def test_a_server_that_dies_half_way_costs_one_warning(bench):
@@ -143,7 +163,7 @@ def test_a_server_that_dies_half_way_costs_one_warning(bench):
         server.wait()
         bench.run(runner, runner.launcher, bench.compiler.cc, "-c", "one.c")
     assert (bench.root / "tiny/one.o").exists()
-    assert len(bench.heard.warnings) == 1 and "server ended" in bench.heard.warnings[0]
+    assert len(bench.said.warnings) == 1 and "server ended" in bench.said.warnings[0]
 
 
 def test_a_cache_folder_that_cannot_be_made_does_not_fail_the_build(bench):

@@ -36,7 +36,7 @@ def test_a_build_runs_exactly_the_jobs_asked_for(bench, argv, jobs):
     with bench.building(jobs=jobs) as runner:
         bench.run(runner, *argv)
     assert bench.most_at_once() == jobs
-    assert bench.heard.notes[0].startswith(f"tiny: {jobs} job") and "--jobs" in bench.heard.notes[0]
+    assert bench.said.notes[0].startswith(f"tiny: {jobs} job") and "--jobs" in bench.said.notes[0]
 
 
 @pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
@@ -120,7 +120,7 @@ def test_jobs_follow_the_memory_and_say_so(bench, monkeypatch):
     with bench.building(memory=500 * MIB, memory_per_job_mb=200) as runner:
         bench.run(runner, "make")
     assert bench.most_at_once() == 2
-    assert bench.heard.notes == ["tiny: 2 jobs, limited by 500 MiB of memory at 200 MiB a job; 8 cores"]
+    assert bench.said.notes == ["tiny: 2 jobs, limited by 500 MiB of memory at 200 MiB a job; 8 cores"]
 
 
 def test_packages_side_by_side_share_the_memory(bench, monkeypatch):
@@ -159,7 +159,7 @@ def test_jobs_that_outgrow_the_limit_together_end_up_one_at_a_time(bench):
         bench.makefile(runner.wrap(hungry(bench, 100, 1)), 2)
         bench.run(runner, "make")
     assert (bench.root / "tiny/t0").exists() and (bench.root / "tiny/t1").exists()
-    assert len(bench.heard.warnings) == 1 and "resuming with 1 job instead of 2" in bench.heard.warnings[0]
+    assert len(bench.said.warnings) == 1 and "resuming with 1 job instead of 2" in bench.said.warnings[0]
 
 
 @pytest.mark.parametrize("launcher", ["none", "sccache"])
@@ -184,7 +184,7 @@ def test_a_compiler_that_is_killed_when_too_many_copies_run_ends_in_success(benc
         bench.ninja_file(command.replace("NAME", "$out"), 3)
         bench.run(runner, tool)
     assert all((bench.root / f"tiny/t{number}").stat().st_size for number in range(3))
-    assert bench.heard.warnings == [
+    assert bench.said.warnings == [
         "tiny: a compiler was killed, probably for lack of memory; resuming with 1 job instead of 3"
     ]
 
@@ -204,7 +204,7 @@ def test_a_step_of_nvcc_that_is_killed_under_sccache_resumes_the_build(bench, cu
         threads.submit(kill_one_cicc)
         bench.run(runner, runner.wrap(cuda.compiler), "-arch=sm_90", "-c", "k.cu")
     assert (bench.root / "tiny/k.o").exists()
-    assert len(bench.heard.warnings) == 1 and "resuming with 1 job" in bench.heard.warnings[0]
+    assert len(bench.said.warnings) == 1 and "resuming with 1 job" in bench.said.warnings[0]
 
 
 def test_a_compiler_that_is_always_killed_is_given_up_with_advice(bench):

@@ -15,9 +15,10 @@ from buildkit.model.errors import BuildError
 RUN = """
 import sys
 from pathlib import Path
+from buildkit.model.report import Reporter
 from conftest import Bench
 
-bench = Bench(Path(sys.argv[1]))
+bench = Bench(Path(sys.argv[1]), Reporter())
 with bench.building(jobs=2, launcher="sccache") as runner:
     bench.ninja_file(f"{runner.launcher} gcc -B{bench.root}/parts -c a.c -o $out", 3)
     bench.run(runner, "ninja")

@@ -12,16 +12,6 @@ from buildkit.store.store import Store
 FOLDER = "/"
 
 
-class Said(Reporter):
-    def __init__(self):
-        self.lines = []
-
-    def note(self, text):
-        self.lines.append(text)
-
-    warn = note
-
-
 def write_tree(root, tree):
     root.mkdir(parents=True, exist_ok=True)
     for path, content in tree.items():
@@ -59,12 +49,11 @@ class Site:
     def __init__(self, folder, prefix="prefix"):
         self.folder = folder
         self.root = folder / prefix
-        self.said = Said()
-        self.store = Store(folder / "cache", self.said)
+        self.store = Store(folder / "cache", Reporter())
 
     @property
     def prefix(self):
-        return Prefix(self.root, self.said)
+        return Prefix(self.root, Reporter())
 
     def artifact(self, name, tree, **fields):
         """Store a tree. In it, `{stage}` is the folder that it was built in."""

@@ -8,8 +8,6 @@ import venv
 import zipfile
 from pathlib import Path
 
-from buildkit.model.report import Reporter
-
 DEVICE = "#include <string>\nnamespace c10 { struct Device { Device(const std::string&); };\n"
 DEVICE += "Device::Device(const std::string&) {} }\n"
 
@@ -52,17 +50,6 @@ class Environment:
     def contents(self, folder=""):
         """Every path, with the bytes of each file."""
         return {path: path.is_file() and path.read_bytes() for path in (self.site / folder).rglob("*")}
-
-
-class Words(Reporter):
-    def __init__(self):
-        self.notes, self.warnings = [], []
-
-    def note(self, text):
-        self.notes.append(text)
-
-    def warn(self, text):
-        self.warnings.append(text)
 
 
 def write_files(root, files):

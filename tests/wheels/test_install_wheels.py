@@ -7,7 +7,7 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from stand_ins import Words, compile_library, extension_source, make_wheel, write_files
+from stand_ins import compile_library, extension_source, make_wheel, write_files
 
 from buildkit.host.python import find_python
 from buildkit.model.errors import BuildkitError, ProofError, Refused
@@ -29,15 +29,10 @@ def variables(tmp_path):
 
 
 @pytest.fixture
-def words():
-    return Words()
-
-
-@pytest.fixture
-def install(venv, variables, words):
+def install(venv, variables, said):
     def install(*wheels, modules=()):
         python = find_python(str(venv.python), variables)
-        return install_wheels(python, wheels, modules=modules, env=variables, reporter=words)
+        return install_wheels(python, wheels, modules=modules, env=variables, reporter=said)
 
     return install
 
@@ -48,7 +43,7 @@ def answer(venv, module="gadget"):
 
 @pytest.mark.parametrize("installer", ["its own pip", "uv", "none"])
 def test_a_wheel_comes_and_goes_whatever_installer_the_environment_has(
-    venv, install, variables, words, tmp_path, monkeypatch, installer
+    venv, install, variables, said, tmp_path, monkeypatch, installer
 ):
     if installer == "uv" and not UV:
         pytest.skip("uv is not installed")
@@ -61,9 +56,9 @@ def test_a_wheel_comes_and_goes_whatever_installer_the_environment_has(
     wheel = make_wheel(tmp_path, WORKS, requires=["torch>=2.5"])
 
     assert install(wheel) is True
-    assert (answer(venv), words.warnings) == ("42", [])
+    assert (answer(venv), said.warnings) == ("42", [])
 
-    uninstall_wheels(str(venv.python), [wheel], words)
+    uninstall_wheels(str(venv.python), [wheel], said)
     assert venv.contents() == before
 
 
@@ -89,7 +84,7 @@ def test_a_deleted_extension_comes_back(venv, install, tmp_path):
     assert answer(venv, "gadget.core") == "42"
 
 
-def test_the_command_for_unmet_requirements_works_and_keeps_torch(venv, install, variables, words, tmp_path):
+def test_the_command_for_unmet_requirements_works_and_keeps_torch(venv, install, variables, said, tmp_path):
     torch = venv.add_torch("2.5.0a0+vendor").contents("torch")
     venv.add("present", "2.0", {})
     index = tmp_path / "index"
@@ -100,17 +95,17 @@ def test_the_command_for_unmet_requirements_works_and_keeps_torch(venv, install,
 
     assert install(wheel) is True
 
-    unmet, unproven = words.warnings
+    unmet, unproven = said.warnings
     assert unmet.startswith("gadget needs helper>=3. ")
     assert "not proven" in unproven and "No module named 'helper'" in unproven
     command = [*shlex.split(unmet.splitlines()[-1]), "--no-index", "--find-links", index]
     subprocess.run(command, env=variables, check=True)
     assert (answer(venv), venv.contents("torch")) == ("42", torch)
     assert install(wheel) is False
-    assert len(words.warnings) == 2
+    assert len(said.warnings) == 2
 
 
-def test_a_requirement_that_needs_another_torch_cannot_replace_it(venv, install, variables, words, tmp_path):
+def test_a_requirement_that_needs_another_torch_cannot_replace_it(venv, install, variables, said, tmp_path):
     torch = venv.add_torch("2.5.0a0+vendor").contents("torch")
     index = tmp_path / "index"
     make_wheel(index, {"helper.py": ""}, name="helper", requires=["torch>=2.14"])
@@ -118,8 +113,8 @@ def test_a_requirement_that_needs_another_torch_cannot_replace_it(venv, install,
 
     install(make_wheel(tmp_path, WORKS, requires=["helper", "torch>=2.10"]))
 
-    assert "asks for torch>=2.10" in words.warnings[0] and "has torch 2.5.0a0+vendor" in words.warnings[0]
-    command = [*shlex.split(words.warnings[1].splitlines()[-1]), "--no-index", "--find-links", index]
+    assert "asks for torch>=2.10" in said.warnings[0] and "has torch 2.5.0a0+vendor" in said.warnings[0]
+    command = [*shlex.split(said.warnings[1].splitlines()[-1]), "--no-index", "--find-links", index]
     assert subprocess.run(command, env=variables, capture_output=True).returncode != 0
     assert venv.contents("torch") == torch
 
@@ -150,7 +145,7 @@ def test_a_package_that_only_logs_a_failed_load_is_caught_by_its_flag(install, t
         install(make_wheel(tmp_path, {"gadget/__init__.py": "loaded = False"}), modules=["gadget:loaded"])
 
 
-def test_an_extension_that_links_torch_is_imported_after_torch(venv, install, words, tmp_path):
+def test_an_extension_that_links_torch_is_imported_after_torch(venv, install, said, tmp_path):
     venv.add_torch()
     c10 = venv.site / "torch/lib/libc10.so"
     compile_library(c10, "int from_torch(void) { return 7; }", "-Wl,-soname,libc10.so")
@@ -158,10 +153,10 @@ def test_an_extension_that_links_torch_is_imported_after_torch(venv, install, wo
     source = extension_source("core", declare="int from_torch(void);", answer="from_torch()")
 
     assert install(make_wheel(tmp_path, {**WORKS, "gadget/core.so": compile_library(tmp_path / "c.so", source, c10)}))
-    assert words.warnings == []
+    assert said.warnings == []
 
 
-def test_without_a_driver_the_wheel_is_installed_and_its_import_called_unproven(venv, install, words, tmp_path):
+def test_without_a_driver_the_wheel_is_installed_and_its_import_called_unproven(venv, install, said, tmp_path):
     if subprocess.run([sys.executable, "-c", "import ctypes; ctypes.CDLL('libcuda.so.1')"]).returncode == 0:
         pytest.skip("this machine has NVIDIA's driver")
     stub = tmp_path / "libcuda.so"
@@ -171,7 +166,7 @@ def test_without_a_driver_the_wheel_is_installed_and_its_import_called_unproven(
     install(make_wheel(tmp_path, {**WORKS, "gadget/core.so": compile_library(tmp_path / "core.so", source, stub)}))
 
     assert answer(venv) == "42"
-    assert "not proven: it needs NVIDIA's driver" in words.warnings[0]
+    assert "not proven: it needs NVIDIA's driver" in said.warnings[0]
 
 
 def test_a_wheel_that_writes_into_torch_is_never_installed(venv, install, tmp_path):
@@ -191,17 +186,17 @@ def test_a_pip_that_is_set_to_install_elsewhere_is_not_taken_for_success(venv, i
         install(make_wheel(tmp_path, WORKS))
 
 
-def test_uninstall_spares_a_build_that_the_user_installed_since(venv, install, words, tmp_path):
+def test_uninstall_spares_a_build_that_the_user_installed_since(venv, install, said, tmp_path):
     wheel = make_wheel(tmp_path, WORKS)
     install(wheel)
     shutil.rmtree(venv.site / "gadget-1.0.dist-info")
     venv.add("gadget", "1.0", WORKS)
 
-    uninstall_wheels(str(venv.python), [wheel], words)
-    uninstall_wheels(str(tmp_path / "deleted/bin/python"), [wheel], words)
+    uninstall_wheels(str(venv.python), [wheel], said)
+    uninstall_wheels(str(tmp_path / "deleted/bin/python"), [wheel], said)
 
     assert answer(venv) == "42"
-    assert "replaced by another build" in words.notes[0] and "is gone" in words.notes[1]
+    assert "replaced by another build" in said.notes[0] and "is gone" in said.notes[1]
 
 
 def test_a_mark_of_a_newer_format_is_refused_and_kept(venv, install, tmp_path):
