@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 import os
 import threading
-from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from ..audit.proof import Proof, prove
@@ -20,12 +19,10 @@ from ..model.target import Compiler, Toolkit
 from ..settings.load import Settings
 from ..store.store import Artifact, Store
 from . import tree as trees
+from . import views
 from .environment import build_environment, library_folders
 from .runner import Workshop
 from .steps import Build
-
-Linker = Callable[[Step, Path], None]
-"""Shows a finished step's files in a folder."""
 
 
 class Builder:
@@ -37,7 +34,7 @@ class Builder:
         target: Target | None,
         store: Store,
         workshop: Workshop,
-        link: Linker,
+        link: views.Linker,
         reporter: Reporter,
     ) -> None:
         self._settings = settings
@@ -54,9 +51,11 @@ class Builder:
         with self._reporter.task(f"{verb} {step}") as task, trees.claim_tree(self._root, step.name) as tree:
             self._unpack(step, fetched, tree)
             needs = closure([*step.requires, *step.build_requires])
-            self._merge((need for need in needs if need.role not in TOOLKIT_ROLES), tree / "deps")
-            toolkit = self._toolkit(step, [need for need in needs if need.role in TOOLKIT_ROLES], tree)
-            compiler = self._compiler(step, tree)
+            views.merge((need for need in needs if need.role not in TOOLKIT_ROLES), tree / "deps", self._link)
+            toolkit = None
+            if self._target and step.spec.gpu and not step.spec.prebuilt:
+                toolkit = views.toolkit_view(self._target, views.toolkit_parts(step), tree, self._link)
+            compiler = views.compiler_view(step.compiler, tree, self._link)
             outside = {name: root for need in (*needs, step) for name, root in need.outside.items()} | dict(
                 step.build_outside
             )
@@ -112,30 +111,6 @@ class Builder:
             apply_patch(patch, tree / "src")
         trees.mark_unpacked(tree, identity)
 
-    def _merge(self, steps: Iterable[Step], view: Path) -> None:
-        view.mkdir(exist_ok=True)
-        for step in steps:
-            self._link(step, view)
-
-    def _toolkit(self, step: Step, parts: list[Step], tree: Path) -> Toolkit | None:
-        if not (self._target and step.spec.gpu) or step.spec.prebuilt:
-            return None
-        found = self._target.toolkit
-        if not parts:
-            return found
-        view = tree / "cuda"
-        self._merge(parts, view)
-        trees.complete_toolkit(view, found.root if found else None, found.lib if found else None)
-        nvcc = next((part.spec.version for part in parts if part.role == "cuda-compiler"), None)
-        return Toolkit("cuda", view, nvcc or (found.version if found else self._target.version))
-
-    def _compiler(self, step: Step, tree: Path) -> Compiler | None:
-        if not isinstance(step.compiler, Step):
-            return step.compiler
-        view = tree / "compiler"
-        self._merge(closure([step.compiler]), view)
-        return Compiler("gcc", step.compiler.spec.version, view / "bin/gcc", view / "bin/g++")
-
     def _prove(
         self,
         step: Step,
@@ -147,7 +122,7 @@ class Builder:
     ) -> Proof:
         assert step.recipe
         at_run_time = closure(step.requires)
-        self._merge(at_run_time, tree / "run")
+        views.merge(at_run_time, tree / "run", self._link)
         found = self._target.toolkit if self._target and step.spec.gpu else None
         roots = {name: root for need in (*at_run_time, step) for name, root in need.outside.items()}
         outside = library_folders(root for name, root in roots.items() if name not in ("cuda", "rocm"))

@@ -61,37 +61,6 @@ def mark_unpacked(tree: Path, build: str) -> None:
     (tree / ".unpacked").write_text(build)
 
 
-def complete_toolkit(view: Path, machine_root: Path | None, machine_lib: Path | None) -> None:
-    """Make a whole toolkit of a folder that holds provisioned parts. The machine's own is linked to, never written."""
-    for name in ("bin", "include", "lib"):
-        (view / name).mkdir(parents=True, exist_ok=True)
-    (view / "lib64").symlink_to("lib")
-    family = os.uname().machine
-    target = view / "targets" / f"{'sbsa' if family == 'aarch64' else family}-linux"
-    target.mkdir(parents=True, exist_ok=True)
-    for name in ("include", "lib"):
-        (target / name).symlink_to(f"../../{name}")
-    if machine_root and machine_lib:
-        _link_missing(machine_lib, view / "lib")
-        _link_missing(machine_root, view, skip=("lib", "lib64", "targets", ".buildkit"))
-    # nvcc finds its toolkit by its own path, and CMake, torch and sccache all follow links to it.
-    nvcc = view / "bin/nvcc"
-    real = nvcc.resolve()
-    nvcc.unlink()
-    shutil.copy2(real, nvcc)
-
-
-def _link_missing(source: Path, view: Path, skip: tuple[str, ...] = ()) -> None:
-    for child in source.iterdir():
-        place = view / child.name
-        if child.name in skip:
-            continue
-        if not os.path.lexists(place):
-            place.symlink_to(child)
-        elif child.is_dir() and place.is_dir() and not place.is_symlink():
-            _link_missing(child, place)
-
-
 def collect_destdir(tree: Path, prefix: Path) -> None:
     """Move what a build for a fixed prefix installed under DESTDIR to the stage."""
     installed = tree / "destdir" / prefix.relative_to("/")

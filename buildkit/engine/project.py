@@ -14,12 +14,13 @@ from pathlib import Path
 import msgspec
 
 from ..build import tree as trees
+from ..build import views
 from ..build.environment import build_environment, library_folders
 from ..model.arch import Archs
 from ..model.pins import Pins, Release, Source
-from ..model.plan import TOOLKIT_ROLES, Plan, Request, Step, Target, closure
+from ..model.plan import Plan, Request, Step, Target, closure
 from ..model.recipe import Recipe, Spec
-from ..model.target import Compiler, Gpu, Toolkit
+from ..model.target import Gpu
 from ..prefix.env import variables
 from ..store.view import link_into
 from .install import install, preview
@@ -51,7 +52,7 @@ def prepared(session: Session) -> Iterator[tuple[dict[str, str], Archs]]:
     packages = preview(session, Request()) if settings.project.packages else None
     plan = _plan(session, packages.schedule.plan.target if packages else None)
     project = next(step for step in plan.steps if step.name == _Project.name)
-    parts = [step for step in closure([*project.requires, *project.build_requires]) if step.role in TOOLKIT_ROLES]
+    parts = views.toolkit_parts(project)
     gcc = closure([project.compiler]) if isinstance(project.compiler, Step) else []
     make_schedule(session, plan, Request(), wanted=[*parts, *gcc], sound={})  # refuses what cannot be had
     receipts = install(session, Request(), packages).receipts if packages else {}
@@ -59,15 +60,13 @@ def prepared(session: Session) -> Iterator[tuple[dict[str, str], Archs]]:
 
     with session.store.in_use(), trees.claim_tree(trees.build_root(settings.build_dir), project.name) as tree:
         trees.reset(tree, resume=None)
-        for step, artifact in gather_checked(session, plan, Request(), [*parts, *gcc]).items():
-            link_into(artifact, tree / ("cuda" if step in parts else "compiler"))
-        found = toolkit = plan.target.toolkit if plan.target else None
-        if parts and plan.target:
-            trees.complete_toolkit(tree / "cuda", found.root if found else None, found.lib if found else None)
-            toolkit = Toolkit("cuda", tree / "cuda", plan.target.version)
-        compiler = project.compiler
-        if isinstance(compiler, Step):
-            compiler = Compiler("gcc", compiler.spec.version, tree / "compiler/bin/gcc", tree / "compiler/bin/g++")
+        artifacts = gather_checked(session, plan, Request(), [*parts, *gcc])
+
+        def link(step: Step, view: Path) -> None:
+            link_into(artifacts[step], view)
+
+        toolkit = views.toolkit_view(plan.target, parts, tree, link) if plan.target else None
+        compiler = views.compiler_view(project.compiler, tree, link)
         ours = build_environment(
             spec=project.spec, tree=tree, externals=[], toolkit=toolkit, compiler=compiler, environ=environ, passed={}
         )
