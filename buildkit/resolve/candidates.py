@@ -57,6 +57,8 @@ class Pinned(msgspec.Struct, kw_only=True, eq=False):
     requires: list[str] = []
     build_requires: list[str] = []
     problems: list[Refused] = []
+    beyond_limits: bool = False
+    """Some of the problems are the pins' own limits, which another release may not have."""
     warnings: list[str] = []
 
     @property
@@ -166,6 +168,7 @@ def _judge(context: Context, recipe: Recipe, offer: Offer, base: Spec, given_by:
                 found.warnings.append(f"{problem.message}, if it is like {offer.borrowed_from}")
             else:
                 found.problems.append(problem)
+    found.beyond_limits = bool(found.problems)
     found.gcc = [] if offer.borrowed_from else [limit for limit in limits if limit.gcc]
     found.sources = fitting_sources(release.sources, spec)
     found.spec = spec = msgspec.structs.replace(spec, prebuilt=bool(found.sources) and found.sources[0].prebuilt)

@@ -54,6 +54,8 @@ class Solver(resolvelib.AbstractProvider[Requirement, Candidate, str]):
             # A release with no fitting source would hide the reasons that the others share.
             nearest = min(in_range, key=lambda candidate: (not candidate.sources, len(candidate.problems)))
             first, *rest = nearest.problems or [no_source(in_range)]
+            if nearest.sources and nearest.beyond_limits:
+                rest += [no_source([c]) for c in in_range if not c.problems and not c.sources][:1]
             return [Refused(first.message, details=first.details, hints=[*first.hints, *others]), *rest]
         ranges = " and ".join(dict.fromkeys(r.versions for r in wanted if r.versions))
         of_stack = f", as the stack {self._context.settings.stack} asks" if len(wanted) > len(requirements) else ""

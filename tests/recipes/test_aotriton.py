@@ -107,10 +107,14 @@ def test_an_image_archive_without_kernels_fails_the_proof(project, mirror, runti
     assert project.prefix_contents() == {}
 
 
-def test_the_release_follows_the_users_torch(project):
-    version = "__version__ = '2.9.1+rocm6.4'\ncuda = None\ngit_version = 'abc'\nhip = '6.4.43484'\n"
+def give_torch(project, release):
+    version = f"__version__ = '{release}+rocm6.4'\ncuda = None\ngit_version = 'abc'\nhip = '6.4.43484'\n"
     project.write({"site/torch/__init__.py": "", "site/torch/version.py": version})
     project.env["PYTHONPATH"] = str(project.root / "site")
+
+
+def test_the_release_follows_the_users_torch(project):
+    give_torch(project, "2.9.1")
 
     found = archives(plan(project, "install", "aotriton", "--arch", "gfx1100", "--python", project.command[0]))
 
@@ -118,6 +122,17 @@ def test_the_release_follows_the_users_torch(project):
         "aotriton-0.11b-manylinux_2_28_x86_64-rocm6.4-shared.tar.gz",
         "aotriton-0.11b-images-amd-gfx11xx.tar.gz",
     ]
+
+
+def test_a_refusal_names_the_release_that_fits_torch_but_has_no_source(project):
+    give_torch(project, "2.14.1")
+    request = ("install", "aotriton", "--arch", "gfx942", "-o", "aotriton.prebuilt=false")
+
+    result = plan(project, *request, "--python", project.command[0])
+
+    assert result.exit_code == 2
+    assert "aotriton 0.13.0 has no source" in result.stderr
+    assert "[package.aotriton]" in result.stderr
 
 
 @pytest.mark.parametrize(
