@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..model.digests import file_digest
 from ..model.errors import BuildkitError, FetchError
 from ..model.pins import Archive
 from ..model.places import Origin
-from ..model.report import Reporter
-from .hosts import Cancelled, Failure, Hosts, WrongContent
-from .limits import Limits
-from .local import file_digest
-from .routes import Policy, Route, local_path, printable, shown_name
+from .access import Access
+from .hosts import Cancelled, Failure, WrongContent
+from .routes import Route, local_path, printable, shown_name
 from .secrets import redact
 from .shelf import Shelf
 
@@ -34,33 +32,17 @@ def exported_name(archive: Archive) -> str:
 
 
 class Downloads:
-    def __init__(
-        self,
-        shelf: Shelf,
-        *,
-        sources: Path | None,
-        policy: Policy,
-        origins: Mapping[str, Origin],
-        hosts: Hosts,
-        limits: Limits,
-        reporter: Reporter,
-        stop: threading.Event,
-    ) -> None:
+    def __init__(self, shelf: Shelf, access: Access, origins: Mapping[str, Origin]) -> None:
         self._shelf = shelf
-        self._sources = sources
-        self._policy = policy
+        self._access = access
         self._origins = origins
-        self._hosts = hosts
-        self._limits = limits
-        self._reporter = reporter
-        self._stop = stop
 
     def copies(self, archive: Archive) -> list[Path]:
         """Return the files at hand that claim to be the archive. None has been checked."""
         found = self._shelf.copies(archive.sha256)
-        if self._sources:
-            found += sorted(self._sources.glob(f"{archive.sha256[:16]}-*"))
-            found += filter(os.path.isfile, [self._sources / archive.filename])
+        if sources := self._access.sources:
+            found += sorted(sources.glob(f"{archive.sha256[:16]}-*"))
+            found += filter(os.path.isfile, [sources / archive.filename])
         return found
 
     def get(self, archive: Archive) -> Path:
@@ -70,14 +52,14 @@ class Downloads:
                 self._shelf.used(path)
                 return path
             damaged.append(f"{path}, a copy of {shown_name(archive.urls)}, is damaged: its sha256 is not the pin's")
-            self._reporter.warn(f"{damaged[-1]}; it is not used")
+            self._access.reporter.warn(f"{damaged[-1]}; it is not used")
             self._shelf.drop(path)
         return self.download(archive.urls, sha256=archive.sha256, tried=damaged)
 
     def download(self, urls: Sequence[str], *, sha256: str | None, tried: Sequence[str] = ()) -> Path:
         """Return the file in the cache, where its name is its digest."""
         name = shown_name(urls)
-        routes = self._policy.routes(urls)
+        routes = self._access.policy.routes(urls)
         if not routes.usable:
             raise FetchError(f"cannot get {name}", details=[*tried, *routes.barred], hints=[_WAYS_OUT])
         failures: list[tuple[str, Failure]] = []
@@ -85,8 +67,9 @@ class Downloads:
             if sha256 and _holds(part.with_name(sha256), sha256):
                 return part.with_name(sha256)  # another run got it while we waited
             if found := self._first(routes.usable, part, name=name, sha256=sha256, failures=failures):
+                reporter = self._access.reporter
                 for url, failure in failures:
-                    say = self._reporter.warn if isinstance(failure, WrongContent) else self._reporter.debug
+                    say = reporter.warn if isinstance(failure, WrongContent) else reporter.debug
                     say(redact(f"{url}: {failure}; {name} came from another URL"))
                 return part.replace(part.with_name(found))
         lines = [*tried, *(redact(f"{url}: {failure}") for url, failure in failures), *routes.barred]
@@ -99,8 +82,8 @@ class Downloads:
     ) -> str | None:
         from .transfer import Transfer
 
-        with self._reporter.task(f"fetching {name}", in_bytes=True) as task:
-            transfer = Transfer(part, sha256=sha256, task=task, limits=self._limits, stop=self._stop)
+        with self._access.reporter.task(f"fetching {name}", in_bytes=True) as task:
+            transfer = Transfer(part, sha256=sha256, task=task, limits=self._access.limits, stop=self._access.stop)
             for route in routes:
                 if not route.origin and (path := local_path(route.url)):
                     try:
@@ -110,9 +93,9 @@ class Downloads:
                         continue
                 from .session import Session  # requests takes 50 ms to import
 
-                with Session(route, hosts=self._hosts, limits=self._limits) as session:
+                with Session(route, hosts=self._access.hosts, limits=self._access.limits) as session:
                     for url in self._urls(route, session, failures):
-                        if self._stop.is_set():
+                        if self._access.stop.is_set():
                             raise Cancelled
                         try:
                             return transfer.get(url, session)
@@ -128,7 +111,7 @@ class Downloads:
         before = len(failures)
         try:
             for url in self._origins[route.origin].urls(route.url, session=session):
-                if not local_path(url) and (mirror := self._policy.mirrored(url)):
+                if not local_path(url) and (mirror := self._access.policy.mirrored(url)):
                     yield mirror
                 yield url
         except BuildkitError as error:

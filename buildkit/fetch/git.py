@@ -10,17 +10,16 @@ import os
 import posixpath
 import re
 import tempfile
-import threading
 from collections.abc import Iterator
 from pathlib import Path
 
 from ..model.errors import FetchError, suggest
 from ..model.pins import Source
-from ..model.report import Reporter, Task
+from ..model.report import Task
+from .access import Access
 from .git_command import NoAnswer, git
-from .hosts import Failure, Hosts
-from .limits import Limits
-from .routes import Policy, Route, is_loopback, local_path, printable
+from .hosts import Failure
+from .routes import Route, is_loopback, local_path, printable
 from .secrets import redact
 from .shelf import Shelf
 
@@ -48,28 +47,14 @@ def check_out(pack: Path, source: Source, into: Path) -> None:
 
 
 class Repositories:
-    def __init__(
-        self,
-        shelf: Shelf,
-        *,
-        sources: Path | None,
-        policy: Policy,
-        hosts: Hosts,
-        limits: Limits,
-        reporter: Reporter,
-        stop: threading.Event,
-    ) -> None:
+    def __init__(self, shelf: Shelf, access: Access) -> None:
         self._shelf = shelf
-        self._sources = sources
-        self._policy = policy
-        self._hosts = hosts
-        self._limits = limits
-        self._reporter = reporter
-        self._stop = stop
+        self._access = access
 
     def copies(self, source: Source) -> list[Path]:
         name = pack_name(source)
-        return [*self._shelf.copies(name), *filter(os.path.isfile, [self._sources / name] if self._sources else [])]
+        sources = self._access.sources
+        return [*self._shelf.copies(name), *filter(os.path.isfile, [sources / name] if sources else [])]
 
     def get(self, source: Source) -> Path:
         name = pack_name(source)
@@ -78,14 +63,14 @@ class Repositories:
             if _holds(path, commit):
                 self._shelf.used(path)
                 return path
-            self._reporter.warn(f"{path}, a copy of {shown}, is damaged; it is not used")
+            self._access.reporter.warn(f"{path}, a copy of {shown}, is damaged; it is not used")
             self._shelf.drop(path)
         with self._shelf.writing(name, what=f"the fetch of {shown}") as part:
             if _holds(part.with_name(name), commit):
                 return part.with_name(name)  # another run got it while we waited
             with (
                 tempfile.TemporaryDirectory(prefix="buildkit-git-") as folder,
-                self._reporter.task(f"fetching {shown}") as task,
+                self._access.reporter.task(f"fetching {shown}") as task,
             ):
                 try:
                     self._pack(source, commit, Path(folder), part, task)
@@ -98,11 +83,11 @@ class Repositories:
         ref = ref.strip()
         if _COMMIT.fullmatch(ref.lower()):
             return ref.lower()
-        routes = self._policy.routes([url], git=True)
+        routes = self._access.policy.routes([url], git=True)
         lines, hints = [], []
         for route in routes.usable:
             try:
-                listing = self._ask(route, "ls-remote", cwd=Path("/"), seconds=self._limits.silence_seconds)
+                listing = self._ask(route, "ls-remote", cwd=Path("/"), seconds=self._access.limits.silence_seconds)
             except Failure as failure:
                 lines.append(f"{redact(route.url)}: {failure}")
                 continue
@@ -121,8 +106,8 @@ class Repositories:
         commits = []
         queue = [(source.git.strip(), commit, 0)]
         for url, commit, depth in queue:
-            if depth > self._limits.submodule_depth or len(queue) > self._limits.submodules + 1:
-                limit = f"{self._limits.submodules} submodules, {self._limits.submodule_depth} deep"
+            if depth > self._access.limits.submodule_depth or len(queue) > self._access.limits.submodules + 1:
+                limit = f"{self._access.limits.submodules} submodules, {self._access.limits.submodule_depth} deep"
                 raise Failure(f"it is past the limit of {limit}")
             task.update(detail=printable(redact(url)))
             self._fetch(url, commit, repository)
@@ -135,15 +120,16 @@ class Repositories:
                 queue.append((inner_url, inner, depth + 1))
         objects = git("rev-list", "--objects", "--no-walk", *commits, "--", cwd=repository)
         with part.open("wb") as file:
-            git("pack-objects", "--stdout", "--quiet", cwd=repository, feed=objects, out=file, stop=self._stop)
+            git("pack-objects", "--stdout", "--quiet", cwd=repository, feed=objects, out=file, stop=self._access.stop)
 
     def _fetch(self, url: str, commit: str, repository: Path) -> None:
-        routes = self._policy.routes([url], git=True)
+        limits = self._access.limits
+        routes = self._access.policy.routes([url], git=True)
         lines = []
         for route in routes.usable:
             try:
                 # git has no time-out for connecting, so a short question comes first.
-                seconds = self._limits.silence_seconds if route.proxy else 3 * self._limits.connect_seconds
+                seconds = limits.silence_seconds if route.proxy else 3 * limits.connect_seconds
                 self._ask(route, "ls-remote", "HEAD", cwd=repository, seconds=seconds)
                 try:
                     self._ask(route, "fetch --quiet --no-tags --depth=1", commit, cwd=repository)
@@ -164,21 +150,21 @@ class Repositories:
     def _ask(self, route: Route, command: str, *refs: str, cwd: Path, seconds: float = float("inf")) -> str:
         path = local_path(route.url)
         settings = ["gc.auto=0", "maintenance.auto=false", "fetch.recurseSubmodules=no", "http.lowSpeedLimit=1"]
-        settings.append(f"http.lowSpeedTime={self._limits.proxy_silence_seconds:.0f}")
+        settings.append(f"http.lowSpeedTime={self._access.limits.proxy_silence_seconds:.0f}")
         if is_loopback(route.url):
             settings.append("http.proxy=")
         if not route.may_leave:
             settings.append("http.followRedirects=false")
         options = [word for setting in settings for word in ("-c", setting)]
-        self._hosts.check(route.url)
+        self._access.hosts.check(route.url)
         try:
             arguments = (*options, *command.split(), "--", path.absolute() if path else route.url, *refs)
-            output = git(*arguments, cwd=cwd, remote=True, seconds=seconds, stop=self._stop)
+            output = git(*arguments, cwd=cwd, remote=True, seconds=seconds, stop=self._access.stop)
         except Failure as failure:
             if not path and (isinstance(failure, NoAnswer) or _UNREACHABLE.search(str(failure))):
-                self._hosts.give_up(route.url, str(failure))
+                self._access.hosts.give_up(route.url, str(failure))
             raise
-        self._hosts.answered(route.url)
+        self._access.hosts.answered(route.url)
         return output.decode(errors="replace")
 
 

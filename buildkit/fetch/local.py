@@ -7,19 +7,12 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from ..model.digests import file_digest
 from ..model.errors import Refused
 
 _NOT_SOURCE = {".git", ".hg", ".svn", "__pycache__", "buildkit.lock"}
 # A prefix, a virtual environment, a cache or a CMake build inside the folder would change the key with every build.
 _MARKS_OF_OUTPUT = (".buildkit", "pyvenv.cfg", "CACHEDIR.TAG", "CMakeCache.txt")
-
-
-def file_digest(path: Path | str) -> str:
-    digest = hashlib.sha256()
-    with open(path, "rb") as file:
-        while chunk := file.read(1 << 20):
-            digest.update(chunk)
-    return digest.hexdigest()
 
 
 def tree_digest(folder: Path) -> str:

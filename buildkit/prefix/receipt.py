@@ -12,9 +12,9 @@ from pathlib import Path
 
 import msgspec
 
+from ..model.digests import file_digest
 from ..model.records import Entry, Package, Usage
 from ..store.artifact import OWN_FOLDER, check_paths, check_record, is_name
-from ..store.files import file_digest
 from ..store.sealed import Unreadable, unseal
 
 COPIES = (".json", ".spare")

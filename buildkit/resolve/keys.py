@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from ..model.digests import file_digest
 from ..model.errors import Refused
 from ..model.pins import Source
 from ..model.recipe import Recipe
@@ -24,9 +25,9 @@ def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def file_digest(path: Path) -> str:
+def input_digest(path: Path) -> str:
     try:
-        return digest(path.read_bytes())
+        return file_digest(path)
     except OSError as error:
         raise Refused(
             f"cannot read {path}: {error.strerror}", hints=["paths in buildkit.toml are relative to it"]
@@ -56,7 +57,7 @@ def recipe_digest(recipe: Recipe) -> str:
             path = Path(module)
             own = _folder_files(path.parent) if path.name == "__init__.py" else [path]
             files |= {f"{kind.__module__}/{file.relative_to(path.parent)}": file for file in own}
-    return key_of({name: file_digest(path) for name, path in files.items()}) if files else "declared"
+    return key_of({name: input_digest(path) for name, path in files.items()}) if files else "declared"
 
 
 def _folder_files(folder: Path) -> Iterable[Path]:

@@ -57,5 +57,5 @@ def _package(step: Step) -> LockedPackage:
         if source.path:
             files.append(LockedFile(url="folder", digest=step.inputs["source"]))
         files += (LockedFile(url=portable(archive.urls[0]), digest=archive.sha256) for archive in source.archives)
-    files += (LockedFile(url=f"patch:{patch.name}", digest=keys.file_digest(patch)) for patch in step.patches)
+    files += (LockedFile(url=f"patch:{patch.name}", digest=keys.input_digest(patch)) for patch in step.patches)
     return LockedPackage(name=step.name, version=str(step.spec.version), files=files)

@@ -79,7 +79,7 @@ class StepMaker:
             "name": spec.name,
             "version": str(spec.version),
             "source": keys.source_digest(chosen.sources[0]),
-            "patches": " ".join(keys.file_digest(patch) for patch in patches),
+            "patches": " ".join(keys.input_digest(patch) for patch in patches),
             "recipe": keys.recipe_digest(recipe),
             "facts": keys.digest(json.dumps(spec.facts, sort_keys=True, default=str).encode()) if spec.facts else "",
             "build-steps": keys.BUILD_STEPS,

@@ -40,14 +40,6 @@ def threads() -> Iterator[Callable[[Callable[[], object]], None]]:
         pool.shutdown(cancel_futures=True)
 
 
-def file_digest(path: str) -> str:
-    digest = hashlib.sha256()
-    with open(path, "rb", buffering=0) as file:
-        while chunk := file.read(CHUNK_BYTES // 4):
-            digest.update(chunk)
-    return digest.hexdigest()
-
-
 @contextmanager
 def _stored(artifact: Artifact, entry: Entry) -> Iterator[int]:
     """Open a stored file that has the right kind and size."""

@@ -8,8 +8,9 @@ import stat
 from functools import partial
 from pathlib import Path
 
+from ..model.digests import file_digest
 from ..model.records import Entry
-from .files import CHUNK_BYTES, file_digest, new_file, threads, write_all
+from .files import CHUNK_BYTES, new_file, threads, write_all
 from .relocate import MAX_TEXT_BYTES, BuildFolders
 from .sealed import Unreadable
 

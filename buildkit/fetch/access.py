@@ -1,0 +1,23 @@
+"""What all the downloads and git fetches of one run share."""
+
+from __future__ import annotations
+
+import threading
+from pathlib import Path
+
+import msgspec
+
+from ..model.report import Reporter
+from .hosts import Hosts
+from .limits import Limits
+from .routes import Policy
+
+
+class Access(msgspec.Struct, frozen=True, kw_only=True):
+    sources: Path | None
+    """The folder of `--sources`."""
+    policy: Policy
+    limits: Limits
+    reporter: Reporter
+    hosts: Hosts = msgspec.field(default_factory=Hosts)
+    stop: threading.Event = msgspec.field(default_factory=threading.Event)
