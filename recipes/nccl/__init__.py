@@ -6,6 +6,7 @@ flags that they need.
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
 from buildkit import Build, Option, Provides, Recipe, Spec, hookimpl
@@ -75,11 +76,23 @@ class Nccl(Recipe):
             "ONLY_FUNCS": kernels.pattern(build.options["kernels"]),
             "BUILDDIR": build.work,
             "PREFIX": build.stage,
+            **_without_header_scans(build.source),
         }
         build.make("src.install", variables=variables)
         if not build.options["static"]:
             (build.stage / _STATIC_LIBRARY).unlink()
         build.copy("LICENSE.txt", into="share/licenses/nccl")
+
+
+def _without_header_scans(source: Path) -> dict[str, str]:
+    """Spare the second pass over each file that lists its headers: no header changes in the life of a build tree.
+
+    Return the variables that do so for device code. The rule for host code has none, so its command is replaced.
+    """
+    makefile = source / "src/Makefile"
+    if makefile.is_file():
+        makefile.write_bytes(re.sub(rb"(?m)^\t@\$\(CXX\) .* -M \$< >", b"\t@true >", makefile.read_bytes()))
+    return {"DEPENDS.cu": "true", "DEPENDS.cc": "true"}
 
 
 def _searched_last(include: Path) -> str:

@@ -8,9 +8,11 @@ import pytest
 from buildkit_recipes.nccl import kernels
 
 MAKEFILE = """\
-# Like NCCL, this names the toolkit's headers before its own.
+# Like NCCL, this names the toolkit's headers before its own, and scans each file for its headers.
+DEPENDS.cu = false
 src.install:
 	mkdir -p $(BUILDDIR) $(PREFIX)/lib/pkgconfig $(PREFIX)/include
+	$(DEPENDS.cu) && $(MAKE) -C src
 	$(CXX) -fPIC -I $(CUDA_INC) -I $(CUDA_INC)/cccl -Iinclude -c host.cc -o $(BUILDDIR)/host.o
 	$(NVCC) -ccbin $(CXX) $(NVCC_GENCODE) -Xcompiler -fPIC -c device.cu -o $(BUILDDIR)/device.o
 	$(CXX) -shared $(BUILDDIR)/*.o -L$(CUDA_LIB) -lcudart_static -lpthread -lrt -ldl -o $(PREFIX)/lib/libnccl.so
@@ -20,6 +22,7 @@ src.install:
 """
 STAND_IN = {
     "Makefile": MAKEFILE,
+    "src/Makefile": "scan: absent.cc\n\t@$(CXX) -I. -M $< > $@.d\nabsent.cc: ;\n",  # fails unless it is skipped
     "LICENSE.txt": "",
     "include/nccl_net.h": "#define NET 10\n",
     "host.cc": '#include <cuda.h>\n#include "nccl_net.h"\nint net = NET;\n',
