@@ -13,7 +13,7 @@ from . import results
 from .lab import Lab, Skip
 
 QUICK = ("overhead", "scale")
-SLOW = ("nccl", "store", "magma", "remotes")
+SLOW = ("nccl", "store", "magma", "xformers", "remotes")
 
 
 def main() -> int:
@@ -23,16 +23,18 @@ def main() -> int:
     parser.add_argument(
         "--seed", type=Path, metavar="CACHE", help="a buildkit cache that has the downloads and NCCL already"
     )
+    parser.add_argument("--torch", type=Path, metavar="PYTHON", help="a Python with torch, to build xformers for")
     parser.add_argument("--save", action="store_true", help="keep the figures in results.json and docs/")
     args = parser.parse_args()
     if unknown := set(args.names) - {*QUICK, *SLOW}:
         parser.error(f"no benchmark is called {', '.join(sorted(unknown))}")
 
+    seed, torch = (path and path.absolute() for path in (args.seed, args.torch))
     within_reach = True
     for name in args.names or QUICK + SLOW:
         run = results.Run(cores=len(os.sched_getaffinity(0)), load=round(os.getloadavg()[0], 1), rows=[])
         with tempfile.TemporaryDirectory(prefix=f"bench-{name}-") as folder:
-            lab = Lab(Path(folder), repeats=args.repeats, seed=args.seed and args.seed.resolve())
+            lab = Lab(Path(folder), repeats=args.repeats, seed=seed, torch=torch)
             try:
                 for row in importlib.import_module(f"{__package__}.{name}").run(lab):
                     print(results.line(row), flush=True)

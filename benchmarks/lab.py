@@ -42,7 +42,7 @@ class Skip(Exception):
 class Lab:
     """One benchmark's folder. No setting of the user's reaches buildkit here, but for the origins."""
 
-    def __init__(self, folder: Path, *, repeats: int, seed: Path | None) -> None:
+    def __init__(self, folder: Path, *, repeats: int, seed: Path | None, torch: Path | None) -> None:
         self.folder = folder
         self.repeats = repeats
         self.cache = folder / "cache"
@@ -55,6 +55,7 @@ class Lab:
             "BUILDKIT_CACHE_DIR": str(self.cache),
         }
         self.seed = seed
+        self.torch = torch
 
     def seed_downloads(self) -> None:
         """Take the downloads of the cache that --seed names, to spare the network."""

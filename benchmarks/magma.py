@@ -5,10 +5,10 @@ The sample is compiled with the flags of MAGMA's CMake build, and its magma_conf
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
-from .lab import Lab, Row, need, seconds
+from . import second_list
+from .lab import Lab, Row, need
 
 _MAKEFILE = """every = $(shell LC_ALL=C ls $(1) | awk 'NR % 40 == 0')
 objects := $(addsuffix .o,$(call every,magmablas/*.cu) $(call every,src/*.cpp) interface_cuda/interface.cpp)
@@ -43,17 +43,5 @@ def run(lab: Lab) -> Iterator[Row]:
     lab.write("sample.patch", f"--- /dev/null\n+++ b/GNUmakefile\n@@ -0,0 +1,{len(lines)} @@\n{added}")
     lab.write("buildkit.toml", _PROJECT)
     lab.buildkit("install", "--arch=9.0", "--prefix=first")
-
-    said: list[str] = []
-    ours = seconds(lambda: said.append(lab.buildkit("install", "--arch=8.0;9.0", "--prefix=second", "-v")))
-    lab.remove(lab.cache / "store/sample")
-    uncached = {"BUILDKIT_LAUNCHER": "none"}
-    plain = seconds(lambda: lab.buildkit("install", "--arch=8.0;9.0", "--prefix=third", env=uncached))
-
     work = "MAGMA sample for 8.0 and 9.0, after 9.0"
-    yield Row(work, '`launcher = "none"`', ours, plain)
-    hits, total = map(int, re.findall(r"(\d+) of (\d+) compile steps", said[0])[0])
-    misses = re.findall(r"sccache: misses \{(.*)\}", said[0])[0].replace("'", "")
-    yield Row(
-        "MAGMA sample: steps from the cache", "all its steps", hits, total, unit="steps", note=f"misses: {misses}"
-    )
+    yield from second_list.rows(lab, "sample", work, "install", "--arch=8.0;9.0", "--prefix=prefix")
