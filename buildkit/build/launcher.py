@@ -19,7 +19,7 @@ POOL_VARIABLE = "BUILDKIT_JOB_POOL"
 
 _LAUNCH = r"""#!/bin/sh
 # buildkit's launcher: wait for room, then compile through the cache.
-run=@run@ wrapped=@wrapped@ cacheable=
+run=@run@ wrapped=@wrapped@ cacheable= embeds=
 case $* in *"$wrapped"/*)  # as in nvcc -ccbin $(CXX): the cache must see the real compiler
     for arg; do
         shift
@@ -33,6 +33,9 @@ for arg; do
         - | /dev/stdin) exec "$@" ;;  # could not be read a second time
         --version | -Wa,--help | --print-* | -print-* | conftest.* | */meson-private/*) exec "$@" ;;  # a probe
         -c | -dc | -dw | --compile | --device-c | -cubin | --cubin | -ptx | --ptx | -fatbin | --fatbin) cacheable=1 ;;
+        -*) ;;
+        *.[cCsS] | *.cc | *.cpp | *.cxx | *.cu | *.hip)  # sccache does not notice what the assembler reads by itself
+            ! @grep@ -Eqis 'incbin|\.include[[:space:]]+\\?"' "$arg" || embeds=1 ;;
     esac
 done
 export BUILDKIT_IN_JOB=1
@@ -59,7 +62,7 @@ leave() {
     [ "$1" != 137 ] || kill -9 $$  # so that make deletes the target
     exit "$1"
 }
-if [ "$cacheable$mode" = 1cache ]; then
+if [ "$cacheable$mode" = 1cache ] && [ -z "$embeds" ]; then
     @cache@ "$@" 2>"$job.err" 7<&-
     status=$?
     [ $status != 254 ] || [ -s "$job.err" ] || status=137  # how sccache reports a compiler that was killed

@@ -55,6 +55,19 @@ def test_a_new_header_that_hides_an_old_one_gives_new_code(bench, need, launcher
     assert exit_status_with("first/number.h", 2) == 2
 
 
+@pytest.mark.parametrize(
+    ("name", "source"),
+    [("blob.S", '.incbin "data"'), ("blob.s", '.include "data"'), ("blob.c", 'asm(".incbin \\"data\\"");')],
+)
+def test_a_file_that_the_assembler_reads_is_read_anew(bench, name, source):
+    bench.write(f"tiny/{name}", f"{source}\n")
+    with bench.building(launcher="sccache") as runner:
+        for word in ("earlier", "later"):
+            bench.write("tiny/data", f'.ascii "{word}"\n')
+            bench.run(runner, runner.wrap(bench.compiler.cc), "-c", name, "-o", "blob.o")
+            assert word.encode() in (bench.root / "tiny/blob.o").read_bytes()
+
+
 def test_no_launcher_writes_no_cache(bench):
     assert compile_one(bench, launcher="none") is None
     assert not (bench.root / "cache_dir").exists()
