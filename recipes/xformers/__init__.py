@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING
 from buildkit import Option, Provides, Recipe, hookimpl
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from buildkit import Build, Spec
+
+_PLAIN_NAMESPACES = (
+    "-DTHRUST_DISABLE_ABI_NAMESPACE",
+    "-DTHRUST_IGNORE_ABI_NAMESPACE_ERROR",
+    "-DCUB_DISABLE_NAMESPACE_MAGIC",
+    "-DCUB_IGNORE_NAMESPACE_MAGIC_ERROR",
+)
 
 
 class Xformers(Recipe):
@@ -52,7 +61,20 @@ class Xformers(Recipe):
             env |= {"HIP_ARCHITECTURES": " ".join(build.archs.names), "TORCH_CUDA_ARCH_LIST": "", "FORCE_CUDA": "0"}
         if not build.options["flash-attention"]:
             env["XFORMERS_DISABLE_FLASH_ATTN"] = "1"
+        if build.spec.cuda and build.spec.version.matches("==0.0.35"):
+            _keep_arch_list_out_of_names(build.source / "setup.py")
         build.wheel(env=env)
+
+
+def _keep_arch_list_out_of_names(setup: Path) -> None:
+    """Let one arch's code serve every arch list in the compile cache.
+
+    Torch's headers bring Thrust and CUB into each file, and those name a namespace after the whole list, so that their
+    kernels for different lists never mix. This release has none of their kernels. NVCC_FLAGS stays the user's.
+    """
+    first = b'"-DHAS_PYTORCH",'
+    flags = "".join(f' "{flag}",' for flag in _PLAIN_NAMESPACES).encode()
+    setup.write_bytes(setup.read_bytes().replace(first + b"\n", first + flags + b"\n"))
 
 
 @hookimpl

@@ -21,6 +21,21 @@ setuptools.setup(name="xformers", version=version, packages=["xformers"], packag
     "ops.hip": "#include <hip/hip_runtime.h>\n__global__ void twice(float *x) { x[0] *= 2; }\n",
     "xformers/__init__.py": "_has_cpp_library = True\n",
 }
+XFORMERS_WITH_THRUST = {
+    "setup.py": """import os, subprocess, setuptools
+flags = [
+    "-DHAS_PYTORCH",
+    *os.environ["NVCC_FLAGS"].split(),
+]
+archs = os.environ["TORCH_CUDA_ARCH_LIST"].replace(".", "").split(";")
+flags += [f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch in archs]
+subprocess.run([os.environ["PYTORCH_NVCC"], *flags, "-Xcompiler=-fPIC", "-c", "ops.cu"], check=True)
+subprocess.run([os.environ["CUDACXX"], "-shared", "ops.o", "-o", "xformers/_C.so"], check=True)
+setuptools.setup(name="xformers", version="0.0.35", packages=["xformers"], package_data={"": ["*.so"]})
+""",
+    "ops.cu": "#include <thrust/complex.h>\n__global__ void scale(float *x) { x[0] *= FACTOR; }\n",
+    "xformers/__init__.py": "_has_cpp_library = True\n",
+}
 # The shape of upstream's flashinfer.aot: functions that describe modules, one that lists them, and a main.
 FLASHINFER = {
     "setup.py": """from setuptools import setup
@@ -185,6 +200,23 @@ def test_only_the_chosen_kernels_reach_flashinfers_wheel(online, venv, need, tmp
     assert wheel.name.endswith(f"-linux_{os.uname().machine}.whl")
     kernels = [name for name in zipfile.ZipFile(wheel).namelist() if name.endswith(".so")]
     assert kernels == ["flashinfer/data/aot/decode_bf16_128/decode_bf16_128.so"]
+
+
+def test_a_second_arch_list_reuses_xformers_code_although_it_includes_thrust(online, venv, need, tmp_path):
+    release = re.search(r"release (\d+\.\d+)", subprocess.check_output([need("nvcc"), "--version"], text=True))
+    venv.add_torch("2.14.1", cuda=release[1])
+    source = online.archive("xformers", XFORMERS_WITH_THRUST)
+    # A factor of its own keeps the file out of a cache that earlier runs of this test have filled.
+    env = {"NVCC_FLAGS": f"-DFACTOR={tmp_path.stat().st_mtime_ns % 10**7}"}
+    online.configure(package={"xformers": {"version": "0.0.35", "env": env, **source}})
+    online.configure(external={part: {"prefix": str(online.root)} for part in ("cublas", "cusparse", "cusolver")})
+    wheel = ("wheel", "xformers", "--python", venv.python, "--out", "dist", "-v")
+    online.run(*wheel, "--arch", "9.0a").ok()
+
+    said = online.run(*wheel, "--arch", "8.0;9.0a").ok().stderr
+
+    misses = re.findall(r"sccache: misses .*", said)[-1]
+    assert "'CUBIN'" in misses and "Device code" not in misses  # that is nvcc's front end, which all archs share
 
 
 def test_on_rocm_every_gfx_reaches_xformers(online, venv, need, tmp_path):
