@@ -32,6 +32,10 @@ _TOOLS = ("cuda-compiler", "host-compiler", "wheel-tools", "meson")
 class Proof(msgspec.Struct, frozen=True):
     found_archs: Archs
     unproven: list[str]
+    # Remarks that are no doubt, such as that 8.9 is served by code for 8.0.
+    notes: list[str] = []
+    # The asked archs that some kernel cannot run on, or that could not be checked.
+    unproven_archs: Archs = msgspec.field(default_factory=Archs)
 
 
 def prove(
