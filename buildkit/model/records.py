@@ -22,6 +22,13 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     executable: bool = False
     target: str = ""
     relocate: bool = False
+    private: bool = False
+    """The build left it unreadable to group and others, and so it stays."""
+
+    @property
+    def mode(self) -> int:
+        """The permission bits of a file, wherever it is written."""
+        return (0o755 if self.executable else 0o644) & (0o700 if self.private else 0o777)
 
 
 class Package(msgspec.Struct, frozen=True, kw_only=True):
@@ -38,6 +45,14 @@ class Package(msgspec.Struct, frozen=True, kw_only=True):
     """Those that the proof read in the files."""
     unproven: list[str] = []
     """What the proof could not check."""
+    unproven_archs: list[str] = []
+    """Those asked for that the proof could not find kernels for."""
+    notes: list[str] = []
+    """The proof's remarks."""
+    needs: list[str] = []
+    """Globs of the libraries that only the machine which runs it has."""
+    network: bool | None = None
+    """Whether its build could use the network. Older records do not say."""
     gpu: str = ""
     toolkit: str = ""
     """The CUDA or ROCm release, as in `12.8`."""

@@ -42,6 +42,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     compile_cache: str = ""
     farm: str = ""
     farm_token: str = ""
+    key_salt: str = ""
+    """A secret. It is left out of `given_by`, and so of all that lists the settings."""
     origins: list[str] = []
     """Empty for `upstream` and then every plugin's."""
     mirrors: dict[str, str] = {}
@@ -63,7 +65,7 @@ READERS: dict[str, Reader] = {
     **dict.fromkeys(
         ("prefix", "cache-dir", "build-dir", "cuda-home", "rocm-home", "sources", "signing-key"), values.path
     ),
-    **dict.fromkeys(("python", "cc", "cxx", "compile-cache", "farm", "farm-token"), values.unquoted),
+    **dict.fromkeys(("python", "cc", "cxx", "compile-cache", "farm", "farm-token", "key-salt"), values.unquoted),
     **dict.fromkeys(("cuda", "rocm"), values.release),
     **dict.fromkeys(("memory", "compile-cache-size"), values.size),
     **dict.fromkeys(("offline", "allow-unsigned"), values.boolean),
@@ -105,6 +107,7 @@ def load_settings(
             raise Refused(f"unknown setting {name!r}", hints=suggest(name, READERS))
     named = {canonical_name(name): value for name, value in flags.items()}
     layers.add({key: (value, f"--{key}", f"--{key}") for key, value in named.items()}, folder=Path())
+    layers.given_by.pop("key-salt", None)
     found = {key.replace("-", "_"): value for key, value in layers.found.items()}
     if "prefix" not in found:
         found["prefix"] = (_users(platformdirs.user_data_path) or private_folder()) / "prefix"
