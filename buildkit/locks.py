@@ -9,6 +9,7 @@ from __future__ import annotations
 import errno
 import fcntl
 import os
+import re
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -81,7 +82,7 @@ def _acquire(path: Path, shared: bool, release: ExitStack) -> bool:
             if not current:  # its last holder removed the file after we had opened it
                 release.close()
                 continue
-        if not shared:
+        if not shared and _is_lock_file(descriptor):
             release.callback(_remove, path)
             _sign(path)
         return True
@@ -104,6 +105,12 @@ def _open(path: Path) -> int:
                 if not os.access(path.parent, os.W_OK):
                     raise error from None
     return create()
+
+
+def _is_lock_file(descriptor: int) -> bool:
+    """A file of the user's may have a lock's name, as `uv.lock` has. It locks as well, but is never changed."""
+    content = os.pread(descriptor, 256, 0)
+    return not content.strip(b"\0") or re.fullmatch(rb"[0-9]+ [0-9]+ \S*", content) is not None
 
 
 def _remove(path: Path) -> None:

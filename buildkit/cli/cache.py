@@ -13,6 +13,7 @@ from ..build.tree import build_root
 from ..model.errors import Refused
 from ..settings import values
 from ..store import prune as pruning
+from ..store.inventory import PARTS
 from . import common, sharing
 from .output import print_json, table
 
@@ -31,7 +32,7 @@ def command(context: click.Context, /, as_json: bool, **given: Any) -> None:
         return
     settings = common.open_session(given).settings
     found = pruning.items(settings.cache_dir, build_root(settings.build_dir))
-    parts = {part: [item for item in found if item.part == part] for part in pruning.PARTS}
+    parts = {part: [item for item in found if item.part == part] for part in PARTS}
     if as_json:
         rows = [{"name": part, "items": len(items), "bytes": _total(items)} for part, items in parts.items()]
         print_json(cache=settings.cache_dir, bytes=_total(found), parts=rows)

@@ -17,23 +17,9 @@ import msgspec
 
 from ..locks import try_lock
 from ..model.errors import BuildkitError
-from .artifact import is_name
 from .files import move_or_remove, remove_tree
+from .inventory import is_misnamed, is_scratch, own_paths
 from .store import Store
-
-_HEX = "[0-9a-f]"
-PARTS = {
-    "store": (f"*/{_HEX}*",),
-    "downloads": (f"{_HEX * 64}*", "unpinned.part"),
-    "git": (f"{_HEX * 40}*.pack*",),
-    "build": ("*",),
-    "logs": (f"*-{_HEX * 12}.log",),
-    "sccache": (f"{_HEX}/{_HEX}/*", "preprocessor/*/*/*/*"),
-    "ccache": (f"{_HEX}/{_HEX}/*",),
-    "farm": ("[0-9]*",),
-    "probes": (f"{_HEX * 32}*",),
-}
-"""Each folder of the cache, with the globs of the items that are pruned one by one. Nothing else is ever removed."""
 
 
 class Item(msgspec.Struct, frozen=True):
@@ -53,15 +39,11 @@ class Pruned(msgspec.Struct):
 def items(cache_dir: Path, build_root: Path) -> list[Item]:
     """Return all that the cache holds, the longest unused first."""
     found = []
-    for part, patterns in PARTS.items():
-        # In a group's cache each further user has a compile cache of their own, as in `sccache-1001`.
-        folders = [build_root] if part == "build" else [cache_dir / part, *cache_dir.glob(f"{part}-[0-9]*")]
-        for path in (path for folder in folders for pattern in patterns for path in folder.glob(pattern)):
-            with suppress(FileNotFoundError, PermissionError):
-                if _is_ours(part, path):
-                    statuses = list(_statuses(path))
-                    used = statuses[0].st_mtime if part == "store" else max(status.st_mtime for status in statuses)
-                    found.append(Item(part, path, sum(status.st_blocks for status in statuses) * 512, used))
+    for part, path in own_paths(cache_dir, build_root):
+        with suppress(FileNotFoundError, PermissionError):
+            statuses = list(_statuses(path))
+            used = statuses[0].st_mtime if part == "store" else max(status.st_mtime for status in statuses)
+            found.append(Item(part, path, sum(status.st_blocks for status in statuses) * 512, used))
     return sorted(found, key=lambda item: item.used)
 
 
@@ -71,7 +53,7 @@ def prune(
     """Remove what has been unused for longer than an age, then the longest unused until the cache fits a size."""
     found = items(store.cache_dir, build_root)
     result = Pruned(left_bytes=sum(item.size_bytes for item in found))
-    if not found and not store.root.exists():
+    if not (found or store.runs_lock.parent.exists() or store.scratch_root.exists()):
         return result
     oldest = time.time() - max_age_s if max_age_s is not None else -math.inf
 
@@ -82,6 +64,9 @@ def prune(
         for number, item in enumerate(found):
             if item.used > oldest and (max_bytes is None or result.left_bytes <= max_bytes):
                 break
+            if is_misnamed(item.part, item.path):
+                result.left_bytes -= item.size_bytes
+                continue
             with ExitStack() as held:
                 try:
                     path = _lock_of(store, item)
@@ -93,15 +78,6 @@ def prune(
             (result.removed if free else result.kept).append(item)
             result.left_bytes -= item.size_bytes if free else 0
     return result
-
-
-def _is_ours(part: str, path: Path) -> bool:
-    """The cache may have been set to a folder that holds other things, such as a `build` of the user's own."""
-    if part == "store":
-        return is_name(path.parent.name) and (path / "files").is_dir()
-    if part == "build":
-        return not path.is_symlink() and all((path / name).is_dir() for name in ("stage", "deps", "home"))
-    return not path.name.endswith((".lock", ".claims", "stats"))
 
 
 def _statuses(path: str | Path) -> Iterator[os.stat_result]:
@@ -135,9 +111,9 @@ def _trash(store: Store) -> Iterator[Path]:
 def _sweep(store: Store, trash: Path) -> None:
     """Remove what killed runs left: half-made artifacts and lock files."""
     for path in list(store.scratch_root.glob("*")):
-        if path != trash:
-            with suppress(OSError):
+        with suppress(OSError):
+            if path != trash and is_scratch(path):
                 move_or_remove(path, trash / path.name)
-    for path in store.runs_lock.parent.glob("*.use"):
+    for path in store.runs_lock.parent.glob(f"*-{'[0-9a-f]' * 64}.use"):
         with suppress(BuildkitError), try_lock(path):
             pass

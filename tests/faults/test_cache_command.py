@@ -71,3 +71,34 @@ def test_a_cache_where_no_folder_can_be_made_is_named(quick):
     result = quick.run("install", "app", "--cache-dir", "/proc/self/cache")
     assert result.exit_code != 0
     assert "cannot write to /proc/" in result.stderr
+
+
+def test_pruning_takes_nothing_of_the_users_from_a_folder_that_is_also_the_cache(used):
+    names = [
+        "farm/1/notes",
+        "logs/server-0123456789ab.log",
+        "logs-2024/app-0123456789ab.log",
+        f"store/x/{'a' * 64}/files/notes",
+        "store/x/a1/files/notes",
+        "store/x/a1/manifest.json",
+        "store/.scratch/notes",
+        "store/.scratch/0123456789abcdef/notes",
+        "store/.locks/door.use",
+        f"downloads/{'a' * 64}",
+        f"downloads/{'a' * 64}.iso",
+        f"git/{'a' * 40}.pack",
+        f"probes/{'a' * 32}.csv",
+        "sccache/a/b/notes",
+        "ccache/1/2/notes",
+        *(f"build/site/{name}" for name in ("stage/a", "deps/a", "home/a", ".unpacked")),
+        "build/marked.lock",
+    ]
+    ours = {"build/marked/.buildkit-tree": "", "build/earlier/.unpacked": f"{'a' * 64} project"}
+    for name, text in (dict.fromkeys(names, "mine") | ours).items():
+        (used.cache / name).parent.mkdir(parents=True, exist_ok=True)
+        (used.cache / name).write_text(text)
+
+    used.run("cache", "prune", "--all").ok()
+
+    left = {str(path.relative_to(used.cache)): path.read_text() for path in used.cache.rglob("*") if path.is_file()}
+    assert left == dict.fromkeys(names, "mine")
