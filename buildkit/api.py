@@ -28,7 +28,8 @@ def plan(
     """Return what `install` would do. Each setting is a keyword, as in `cuda="12.8"` or `cache_dir=path`."""
     session = _session(config, settings)
     request = Request(specs=specs, options=options or {}, ignore_limits=ignore_limits, locked=locked)
-    return outcome_of(session.prefix.root, engine.preview(session, request).schedule)
+    found = engine.preview(session, request)
+    return outcome_of(session.prefix.root, found.schedule, found.replaced)
 
 
 def install(
@@ -43,7 +44,8 @@ def install(
     """Install the packages, or with none those of buildkit.toml. `options` are by `RECIPE.OPTION`."""
     session = _session(config, settings)
     request = Request(specs=specs, options=options or {}, ignore_limits=ignore_limits, locked=locked, force=force)
-    return outcome_of(session.prefix.root, engine.install(session, request, engine.preview(session, request)).schedule)
+    done = engine.install(session, request, engine.preview(session, request))
+    return outcome_of(session.prefix.root, done.schedule, done.handed_over)
 
 
 def _session(config: str | os.PathLike[str] | None, settings: Mapping[str, Any]) -> Session:

@@ -36,18 +36,25 @@ def command(dry_run: bool, as_json: bool, **given: Any) -> None:
     request = common.take_request(given)
     session = common.open_session(given)
     found = preview(session, request)
-    schedule = found.schedule
+    schedule, replaced = found.schedule, found.replaced
     if dry_run:
         print_plan(
-            session, schedule, {name: r.package for name, r in found.receipts.items()}, found.damage, err=as_json
+            session,
+            schedule,
+            {name: r.package for name, r in found.receipts.items()},
+            found.damage,
+            err=as_json,
+            replaced=replaced,
         )
     else:
         announce(session, schedule.plan)
+        for name, others in replaced.items():
+            session.reporter.note(f"{name} will replace {', '.join(others)} in the Python environment")
         done = install(session, request, found)
-        schedule = done.schedule
+        schedule, replaced = done.schedule, done.handed_over
         click.echo(_summary(session, done, time.monotonic() - started), err=as_json)
     if as_json:
-        print_json(**msgspec.structs.asdict(outcome_of(session.prefix.root, schedule)))
+        print_json(**msgspec.structs.asdict(outcome_of(session.prefix.root, schedule, replaced)))
 
 
 def _summary(session: Session, done: Installed, seconds: float) -> str:
@@ -58,11 +65,14 @@ def _summary(session: Session, done: Installed, seconds: float) -> str:
     for step in steps:
         package = done.receipts[step.name].package
         how = "unpacked" if actions[step] == "build" and step.spec.prebuilt else _DONE[actions[step]]
-        proven = f"proven for {';'.join(step.archs)}" if package.found_archs and step.archs else ""
+        archs = [arch for arch in step.archs if arch not in package.unproven_archs]
+        proven = f"proven for {';'.join(archs)}" if package.found_archs and archs else ""
         rows.append((step.name, package.version, how, proven))
+        remarks += (f"Note for {step.name}: {text}." for text in package.notes)
         remarks += (f"Unproven for {step.name}: {text}." for text in package.unproven)
         if step.name in done.handed_over and step.spec.python:
-            remarks.append(f"{step.name} is installed for {step.spec.python.executable}.")
+            replaced = f", in place of {', '.join(others)}" if (others := done.handed_over[step.name]) else ""
+            remarks.append(f"{step.name} is installed for {step.spec.python.executable}{replaced}.")
     if done.removed:
         remarks.append(f"Removed, as nothing requires them now: {', '.join(done.removed)}.")
     if all(actions[step] == "keep" for step in steps) and not done.handed_over:

@@ -41,6 +41,7 @@ def print_plan(
     damage: Mapping[str, Sequence[str]],
     *,
     err: bool,
+    replaced: Mapping[str, Sequence[str]] = {},
 ) -> None:
     plan = schedule.plan
     rows: list[tuple[str, str]] = []
@@ -57,6 +58,7 @@ def print_plan(
             action = schedule.actions[step]
             lines.append(f"  {action:<6}  {step}{'  ' + ';'.join(step.archs) if step.archs else ''}")
             notes = [*damage.get(step.name, ())[:3], *_particulars(session, schedule, step, installed)]
+            notes += (f"replaces {name} in the Python environment" for name in replaced.get(step.name, ()))
             lines += (f"{'':12}{redact(note)}" for note in notes)
     click.echo("\n".join(lines), err=err)
     for warning in plan.warnings:

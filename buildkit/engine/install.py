@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import msgspec
 
-from ..model.errors import BuildkitError, Refused, refuse_all
+from ..model.errors import Refused, refuse_all
 from ..model.plan import Request, Step
 from ..model.records import Usage
 from ..prefix.prefix import Receipt
 from ..store.store import Artifact, DamagedArtifact
+from .python_env import hand_over, to_replace, unfit_pythons
 from .remove import orphans
 from .schedule import Schedule, make_schedule, unfit
 from .session import Session
@@ -22,6 +24,8 @@ class Preview(msgspec.Struct, frozen=True):
     schedule: Schedule
     receipts: dict[str, Receipt]
     damage: dict[str, list[str]]
+    replaced: dict[str, list[str]] = {}
+    """By package, what its wheels will replace in the Python environment, as in `ops 9.0`."""
 
     @property
     def sound(self) -> dict[str, Receipt]:
@@ -37,8 +41,8 @@ class Installed(msgspec.Struct, frozen=True):
     """With the actions that were really taken."""
     receipts: dict[str, Receipt]
     removed: list[str] = []
-    handed_over: list[str] = []
-    """The packages whose wheels went into the Python environment."""
+    handed_over: dict[str, list[str]] = {}
+    """The packages whose wheels went into the Python environment, each with what it replaced there."""
     cache_summary: str | None = None
 
 
@@ -60,9 +64,9 @@ def preview(session: Session, request: Request) -> Preview:
         session.remotes.check_push()
     refuse_all(
         f"cannot install into {session.prefix.root}",
-        [*_in_the_way(session, found, request), *_unfit_pythons(session, found)],
+        [*_in_the_way(session, found, request), *unfit_pythons(session, schedule, receipts)],
     )
-    return found
+    return msgspec.structs.replace(found, replaced=to_replace(session, schedule, receipts))
 
 
 def install(session: Session, request: Request, first: Preview) -> Installed:
@@ -83,8 +87,7 @@ def install(session: Session, request: Request, first: Preview) -> Installed:
                     finally:
                         taken |= {step.key: action for step, action in supply.actions.items()}
                     summary = supply.summary or summary
-                removed = _commit(session, current, artifacts, force=request.force)
-                if removed is not None:
+                if done := _commit(session, current, artifacts, force=request.force):
                     break
             except DamagedArtifact as damaged:
                 session.discard(damaged)
@@ -95,23 +98,29 @@ def install(session: Session, request: Request, first: Preview) -> Installed:
         step: taken.get(step.key, "keep" if action == "keep" else "cache")
         for step, action in current.schedule.actions.items()
     }
-    receipts = session.prefix.receipts() if current.changes or removed else current.receipts
-    handed_over = _hand_over(session, current.schedule.plan.installed, receipts)
-    return Installed(
-        msgspec.structs.replace(current.schedule, actions=actions), receipts, removed, handed_over, summary
-    )
+    schedule = msgspec.structs.replace(current.schedule, actions=actions)
+    return msgspec.structs.replace(done, schedule=schedule, cache_summary=summary)
 
 
-def _commit(session: Session, found: Preview, artifacts: Mapping[Step, Artifact], *, force: bool) -> list[str] | None:
-    """Return the packages that left with the change, or None if the prefix is no longer what was planned for."""
+def _commit(session: Session, found: Preview, artifacts: Mapping[Step, Artifact], *, force: bool) -> Installed | None:
+    """Change the prefix and the Python environment together. None says that the prefix is not what was planned for."""
     prefix, plan = session.prefix, found.schedule.plan
+    handed_over: dict[str, list[str]] = {}
+
+    @contextmanager
+    def check(receipts: Mapping[str, Receipt]) -> Iterator[None]:
+        with hand_over(session, plan.installed, receipts) as handed:
+            handed_over.update(handed)
+            yield
+
     usages = {step: _usage(step, step.name in plan.named, found.receipts.get(step.name)) for step in plan.installed}
     changes = found.changes
     kept = {step.name: usage for step, usage in usages.items() if step not in changes}
     update = {name: usage for name, usage in kept.items() if usage != found.receipts[name].usage}
     if not changes and not update:
-        prefix.mend()
-        return []
+        with check(found.receipts):
+            prefix.mend()
+        return Installed(found.schedule, found.receipts, [], handed_over)
     refuse_all(
         "cannot install", [problem for step in changes for problem in unfit(step, artifacts[step].manifest.package)]
     )
@@ -126,8 +135,8 @@ def _commit(session: Session, found: Preview, artifacts: Mapping[Step, Artifact]
             if step.name in found.damage:
                 session.reporter.note(f"mending {step.name}: {', '.join(found.damage[step.name][:3])}")
         install = [(_as_asked(artifacts[step], step), usages[step]) for step in changes]
-        prefix.commit(install=install, update=update, remove=removed, force=force)
-    return removed
+        prefix.commit(install=install, update=update, remove=removed, force=force, check=check)
+        return Installed(found.schedule, prefix.receipts(), removed, handed_over)
 
 
 def _state(receipts: Mapping[str, Receipt]) -> dict[str, tuple[str, Usage]]:
@@ -169,42 +178,6 @@ def _in_the_way(session: Session, found: Preview, request: Request) -> Iterator[
                 f"{step} would overwrite files that are not its own: {', '.join(foreign)}",
                 hints=["use another --prefix, or add --force: the files are set aside, and come back on uninstall"],
             )
-
-
-def _wheel_steps(steps: Sequence[Step]) -> list[Step]:
-    return [step for step in steps if step.recipe and step.recipe.wheel]
-
-
-def _unfit_pythons(session: Session, found: Preview) -> Iterator[BuildkitError]:
-    for step in _wheel_steps(found.schedule.plan.installed):
-        from ..wheels import check_environment, wheels_present
-
-        assert step.spec.python
-        wheels = [] if step in found.changes else found.receipts[step.name].package.wheels
-        try:
-            if not (wheels and wheels_present(step.spec.python, [session.prefix.root / wheel for wheel in wheels])):
-                check_environment(step.spec.python, session.settings.environ)
-        except Refused as refusal:
-            yield refusal
-
-
-def _hand_over(session: Session, steps: Sequence[Step], receipts: Mapping[str, Receipt]) -> list[str]:
-    handed = []
-    for step in _wheel_steps(steps):
-        from ..prefix.env import variables
-        from ..wheels import install_wheels
-
-        assert step.recipe and step.spec.python
-        root, environ = session.prefix.root, session.settings.environ
-        if install_wheels(
-            step.spec.python,
-            [root / wheel for wheel in receipts[step.name].package.wheels],
-            modules=step.recipe.provides_for(step.spec).modules,
-            env={**environ, **variables(root, receipts, environ)},
-            reporter=session.reporter,
-        ):
-            handed.append(step.name)
-    return handed
 
 
 def _push(session: Session, steps: Sequence[Step], artifacts: Mapping[Step, Artifact]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
@@ -9,13 +10,15 @@ import msgspec
 from .schedule import Schedule
 
 
-class PackageOutcome(msgspec.Struct, frozen=True, kw_only=True):
+class PackageOutcome(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     name: str
     version: str
     key: str
     archs: list[str]
     action: str
     """`keep`, `cache`, `remote` or `build`."""
+    replaces: list[str] = []
+    """The packages of the Python environment that give way to its wheels, as in `ops 9.0`."""
 
 
 class Outcome(msgspec.Struct, frozen=True, kw_only=True):
@@ -24,7 +27,7 @@ class Outcome(msgspec.Struct, frozen=True, kw_only=True):
     """Those of the request that are in the prefix, each after its dependencies."""
 
 
-def outcome_of(prefix: Path, schedule: Schedule) -> Outcome:
+def outcome_of(prefix: Path, schedule: Schedule, replaced: Mapping[str, list[str]]) -> Outcome:
     packages = [
         PackageOutcome(
             name=step.name,
@@ -32,6 +35,7 @@ def outcome_of(prefix: Path, schedule: Schedule) -> Outcome:
             key=step.key,
             archs=step.archs,
             action=schedule.actions[step],
+            replaces=replaced.get(step.name, []),
         )
         for step in schedule.plan.installed
     ]

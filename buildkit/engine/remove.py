@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from ..model.errors import Refused, refuse_all, suggest
@@ -48,10 +49,19 @@ def uninstall(session: Session, specs: Sequence[str], *, force: bool) -> list[st
                     problems.append(Refused(f"{user} requires {name}", hints=[hint, "or add --force"]))
         refuse_all(f"cannot uninstall {', '.join(names)}", problems)
         leaving = [*names, *unneeded]
+        removals = []
         for receipt in (receipts[name] for name in leaving if name in receipts):
             for python in receipt.usage.pythons:
-                from ..wheels import uninstall_wheels
+                from ..wheels import prepare_uninstall
 
-                uninstall_wheels(python, [prefix.root / wheel for wheel in receipt.package.wheels], session.reporter)
-        prefix.commit(remove=leaving, force=force)
+                wheels = [prefix.root / wheel for wheel in receipt.package.wheels]
+                removals.append(prepare_uninstall(python, wheels, session.reporter))
+
+        @contextmanager
+        def remove_wheels(_: object) -> Iterator[None]:
+            for remove in removals:
+                remove()
+            yield
+
+        prefix.commit(remove=leaving, force=force, check=remove_wheels)
     return leaving

@@ -9,9 +9,9 @@ from pathlib import Path
 from ..model.errors import Refused
 from ..model.records import Entry
 from ..store.artifact import folders_of
-from .journal import Journal, hiding_place
+from .journal import Journal, free_number, hiding_place, saved_place
 from .layout import Layout
-from .receipt import Ledger, difference
+from .receipt import Ledger, is_edited, untouched_times
 
 _LINES_SHOWN = 10
 
@@ -38,14 +38,22 @@ class Changes:
         self._clashes: list[str] = []
         self._foreign: list[str] = []
         self._blocked: list[str] = []
-        self._ours = {self.layout.place(e.path): e.path for r in receipts for e in r.entries if e.kind != "dir"}
+        self.kept: list[str] = []
+        """What becomes of each file that the user changed."""
+        times = {r.package.name: None if force else untouched_times(root, r) for r in receipts}
+        self._ours = {
+            self.layout.place(e.path): (e, times[r.package.name])
+            for r in receipts
+            for e in r.entries
+            if e.kind != "dir"
+        }
         self._made = {folder for receipt in receipts for folder in receipt.folders}
         for receipt in kept:
             self._claim(receipt.package.name, receipt.entries)
         self._clashes.clear()  # between those that stay, it is too late to object
         for name, entries in new.items():
             self._claim(name, entries)
-        self._leaving = {place: path for place, path in self._ours.items() if place not in self._owners}
+        self._leaving = {place: entry.path for place, (entry, _) in self._ours.items() if place not in self._owners}
 
         self._arrive(new, wanted)
         self._refuse_if_needed()
@@ -66,7 +74,7 @@ class Changes:
             if entry.kind != "dir":
                 place = self.layout.place(entry.path)
                 owner, other = self._owners.setdefault(place, (name, entry))
-                if (other.sha256, other.target, other.executable) != (entry.sha256, entry.target, entry.executable):
+                if (other.sha256, other.target, other.mode) != (entry.sha256, entry.target, entry.mode):
                     self._clashes.append(f"{entry.path} differs between {owner} and {name}")
                 elif place in self._users:
                     self._clashes.append(f"{entry.path} is a file of {name} and a folder of {self._users[place]}")
@@ -80,7 +88,7 @@ class Changes:
                 self._blocked.append(f"{gap} must be a folder, but the file that --force displaced belongs there")
             elif place in self._ours or (gap in self._made and not os.path.isdir(place)):
                 if os.path.lexists(place):
-                    self.journal.leaving.append(gap)
+                    self._take_out(gap, edited=self._edited(place))
             elif os.path.lexists(place):
                 self._blocked.append(f"{gap} must be a folder, but is not")
         files = ((name, entry) for name, entries in new.items() for entry in entries if entry.kind != "dir")
@@ -91,7 +99,7 @@ class Changes:
                     self._make_room(place, name, entry)
 
     def _make_room(self, place: str, name: str, entry: Entry) -> None:
-        ours = place in self._ours
+        ours, inside = place in self._ours, {place}
         if os.path.isdir(place) and not os.path.islink(place):
             inside = set(_files_below(place))
             mine = inside.intersection(self._leaving)
@@ -103,9 +111,9 @@ class Changes:
                 del self._leaving[file]
         elif name in self._ledger.lost and not ours:
             # With the receipt gone, only the content can show that a file is this package's.
-            ours = difference(place, entry) is None or (self._force and os.path.lexists(hiding_place(place)))
+            ours = not is_edited(place, entry) or (self._force and os.path.lexists(hiding_place(place)))
         if ours:
-            self.journal.leaving.append(entry.path)
+            self._take_out(entry.path, edited=any(map(self._edited, inside)) and is_edited(place, entry))
         elif not self._force:
             self._foreign.append(entry.path)
         elif os.path.lexists(hiding_place(place)):
@@ -115,12 +123,32 @@ class Changes:
 
     def _leave(self) -> None:
         for place, path in self._leaving.items():
-            if not self.layout.reach(path) or (os.path.isdir(place) and not os.path.islink(place)):
-                continue  # a folder in the place of our file is somebody's work
+            if not self.layout.reach(path):
+                continue
+            displaced = os.path.lexists(hiding_place(place))
             if os.path.lexists(place):
-                self.journal.leaving.append(path)
-            if os.path.lexists(hiding_place(place)):
+                edited = self._edited(place)
+                if edited and not displaced:
+                    self.kept.append(f"kept {place}: it has been changed since it was installed")
+                else:
+                    self._take_out(path, edited=edited)
+            if displaced:
                 self.journal.restored.append(path)
+
+    def _edited(self, place: str) -> bool:
+        if place not in self._ours:
+            return True
+        entry, untouched = self._ours[place]
+        return is_edited(place, entry, untouched=untouched)
+
+    def _take_out(self, path: str, *, edited: bool) -> None:
+        """Free a path that was ours. What the user put there moves to another name."""
+        if not edited:
+            self.journal.leaving.append(path)
+            return
+        place = self.layout.place(path)
+        number = self.journal.saved[path] = free_number(place)
+        self.kept.append(f"kept {place} as {saved_place(place, number)}: it has been changed since it was installed")
 
     def _is_made(self, folder: str) -> bool:
         return folder in self._made or bool(self.layout.gap(folder)) or (folder == "lib" and self.journal.lib_link)

@@ -14,9 +14,10 @@ Every step of recovery can be repeated, so recovery may be interrupted too.
 from __future__ import annotations
 
 import errno
+import itertools
 import os
 from collections.abc import Collection, Iterable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 import msgspec
@@ -46,6 +47,8 @@ class Journal(msgspec.Struct, kw_only=True):
     leaving: list[str] = []
     displaced: list[str] = []
     """Files of others that --force sets aside."""
+    saved: dict[str, int] = {}
+    """Files that the user changed and whose path is needed, each with the number of its saved copy."""
     restored: list[str] = []
     arriving: list[str] = []
     folders: list[str] = []
@@ -56,6 +59,17 @@ def hiding_place(place: str) -> str:
     """Return where a file waits that --force displaced. The loader and the linker do not look at such a name."""
     folder, _, name = place.rpartition("/")
     return f"{folder}/.buildkit-displaced-{name}"
+
+
+def saved_place(place: str, number: int) -> str:
+    """Return where a file that the user changed is kept for good. Like a displaced file, it is hidden from tools."""
+    folder, _, name = place.rpartition("/")
+    return f"{folder}/.buildkit-saved-{number}-{os.fsdecode(os.fsencode(name)[-220:])}"
+
+
+def free_number(place: str) -> int:
+    """Return the first number that no saved copy of a file has."""
+    return next(number for number in itertools.count(1) if not os.path.lexists(saved_place(place, number)))
 
 
 class Transaction:
@@ -69,6 +83,8 @@ class Transaction:
         """By its place, where to write each arriving file or folder."""
         self._old = {place: self._hidden(place, f"{number}.old") for number, place in leaving}
         self._out = [*self._old.items(), *((p, hiding_place(p)) for _, p in self._places(journal.displaced))]
+        numbers = list(journal.saved.values())
+        self._out += [(place, saved_place(place, numbers[at])) for at, place in self._places(journal.saved)]
         self._in = [(hiding_place(place), place) for _, place in self._places(journal.restored)]
         self._in += [(staged, place) for place, staged in self.staged.items()]
 
@@ -83,15 +99,16 @@ class Transaction:
             os.symlink("lib64", self._layout.place("lib"))
             sync([self._layout.root])
 
-    def commit(self) -> None:
-        """Move everything. The caller has written and synced all that is staged."""
+    def commit(self, check: AbstractContextManager[object]) -> None:
+        """Move all that the caller has staged and synced. `check` sees the new prefix, and its error undoes it."""
         _sync_folders_of(self.staged)
         self._enter(STAGING, MOVING)
         for moves in (self._out, self._in):
             for source, target in moves:
                 os.rename(source, target)
             _sync_folders_of(target for _, target in moves)
-        self._enter(MOVING, DONE)
+        with check:
+            self._enter(MOVING, DONE)
 
     def undo(self) -> None:
         for moves in (self._in, self._out):
@@ -166,7 +183,7 @@ def _read(path: Path) -> Journal:
         journal = unseal(path, Journal)
         moved = [*journal.leaving, *journal.arriving]
         files = [file for file in moved if not _is_receipt(file)]
-        check_paths([*files, *journal.displaced, *journal.restored, *journal.folders])
+        check_paths([*files, *journal.displaced, *journal.saved, *journal.restored, *journal.folders])
         if not journal.token.isalnum():
             raise Unreadable("its token is not a word")
     except Unreadable as error:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import errno
 import os
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from ..store.artifact import OWN_FOLDER, Artifact
 from ..store.files import CHUNK_BYTES, make_folder, threads
 from .journal import DONE, MOVING, STATES, settle
 from .layout import Layout
-from .receipt import Ledger, Receipt, difference, package_names, read_ledger, receipt_paths
+from .receipt import Ledger, Receipt, difference, package_names, read_ledger, receipt_paths, untouched_times
 
 __all__ = ["Prefix", "Receipt"]
 
@@ -103,11 +103,7 @@ class Prefix:
     def damage(self, receipt: Receipt, *, deep: bool) -> list[str]:
         """Say which files differ, as in `changed: lib/x`. Unless `deep`, only files with new times are read."""
         found: list[tuple[str, str]] = []
-        untouched = None
-        if not deep:
-            with suppress(OSError):
-                written = os.stat(self.root / receipt_paths(receipt.package.name)[0]).st_ctime_ns
-                untouched = (receipt.mtime * 10**9, written)
+        untouched = None if deep else untouched_times(self.root, receipt)
         root = str(self.root)
 
         def compare(entry: Entry) -> None:
@@ -130,8 +126,12 @@ class Prefix:
         remove: Sequence[str] = (),
         update: Mapping[str, Usage] = {},
         force: bool = False,
+        check: Callable[[dict[str, Receipt]], AbstractContextManager[object]] = nullcontext,
     ) -> None:
-        """Install, remove and update receipts: all of it, or on any error none. Installing a name replaces it."""
+        """Install, remove and update receipts: all of it, or on any error none. Installing a name replaces it.
+
+        `check` gets the new receipts. It is entered once the files are in place, and left when the change is final.
+        """
         from .staging import transact
 
         with self.locked():
@@ -144,7 +144,7 @@ class Prefix:
                     hints=[f"mend it first with: buildkit install {lost[0]}"],
                 )
             try:
-                displaced = transact(self.root, ledger, install, remove, update, force=force)
+                changes = transact(self.root, ledger, install, remove, update, force=force, check=check)
             except BaseException as error:
                 done = os.path.lexists(self._own / DONE)
                 settled = self._settle_or_warn()
@@ -154,7 +154,9 @@ class Prefix:
                     raise self._failure(error, settled) from error
             else:
                 self._settle_or_warn()
-                if displaced:
+                for line in changes.kept:
+                    self._reporter.warn(line)
+                if displaced := changes.journal.displaced:
                     more = f" and {len(displaced) - 1} more" if len(displaced) > 1 else ""
                     self._reporter.note(f"set aside {self.root / displaced[0]}{more}, to come back on uninstall")
 

@@ -72,8 +72,21 @@ def read_ledger(root: Path, names: Iterable[str]) -> Ledger:
     return ledger
 
 
+def untouched_times(root: Path, receipt: Receipt) -> tuple[int, int] | None:
+    """Return the `untouched` of a receipt's files, for `difference`."""
+    try:
+        return receipt.mtime * 10**9, os.stat(root / receipt_paths(receipt.package.name)[0]).st_ctime_ns
+    except OSError:
+        return None
+
+
+def is_edited(file: str, entry: Entry, *, untouched: tuple[int, int] | None = None) -> bool:
+    """Tell whether removing what lies at an entry's place could lose somebody's work."""
+    return difference(file, entry, untouched=untouched) not in (None, "missing", "changed mode")
+
+
 def difference(file: str, entry: Entry, *, untouched: tuple[int, int] | None = None) -> str | None:
-    """Say how a file differs from its entry: `missing`, `replaced` by another kind, or `changed`.
+    """Say how a file differs from its entry: `missing`, `replaced` by another kind, `changed` or `changed mode`.
 
     `untouched` is the mtime that the file was given and the ctime of its receipt, in nanoseconds. A file that has
     the first and is no newer than the second is not read.
@@ -92,11 +105,12 @@ def difference(file: str, entry: Entry, *, untouched: tuple[int, int] | None = N
         return None if os.readlink(file) == entry.target else "changed"
     if not stat.S_ISREG(status.st_mode):
         return "replaced"
-    if status.st_size != entry.size or (entry.executable and not status.st_mode & stat.S_IXUSR):
+    if status.st_size != entry.size:
         return "changed"
+    mode = None if stat.S_IMODE(status.st_mode) == entry.mode else "changed mode"
     if untouched and status.st_mtime_ns == untouched[0] and status.st_ctime_ns <= untouched[1]:
-        return None
+        return mode
     try:
-        return None if file_digest(file) == entry.sha256 else "changed"
+        return mode if file_digest(file) == entry.sha256 else "changed"
     except OSError:
         return "unreadable"

@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 import os
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 
@@ -30,8 +31,9 @@ def transact(
     update: Mapping[str, Usage],
     *,
     force: bool,
-) -> list[str]:
-    """Take a prefix as far as the journal's `done`, and return the displaced paths. The caller settles the journal."""
+    check: Callable[[dict[str, Receipt]], AbstractContextManager[object]],
+) -> Changes:
+    """Take a prefix as far as the journal's `done`, and return what was done. The caller settles the journal."""
     artifacts = {artifact.manifest.package.name: (artifact, usage) for artifact, usage in install}
     new = {name: _as_installed(artifact, root) for name, (artifact, _) in artifacts.items()}
     changes = Changes(root, ledger, new, remove, force=force)
@@ -56,8 +58,8 @@ def transact(
     transaction.begin()
     writer = _Writer(root, layout, transaction.staged, mtime, files=sum(map(len, new.values())))
     writer.write([artifact for artifact, _ in artifacts.values()], receipts)
-    transaction.commit()
-    return journal.displaced
+    transaction.commit(check({name: r for name, r in (ledger.receipts | receipts).items() if name not in remove}))
+    return changes
 
 
 def _as_installed(artifact: Artifact, root: Path) -> list[Entry]:
@@ -113,10 +115,10 @@ class _Writer:
         return self._staged.get(place, place)
 
     def _large(self, target: str, artifact: Artifact, entry: Entry) -> None:
-        with new_file(target, executable=entry.executable, mtime=self._mtime, sync=self._sync_each) as descriptor:
+        with new_file(target, mode=entry.mode, mtime=self._mtime, sync=self._sync_each) as descriptor:
             clone(artifact, entry, descriptor)
 
     def _small(self, target: str, artifact: Artifact, entry: Entry) -> None:
         data = read_checked(artifact, entry)
-        with new_file(target, executable=entry.executable, mtime=self._mtime, sync=self._sync_each) as descriptor:
+        with new_file(target, mode=entry.mode, mtime=self._mtime, sync=self._sync_each) as descriptor:
             write_all(descriptor, for_prefix(data, entry.path, self._root) if entry.relocate else data)

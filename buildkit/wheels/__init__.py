@@ -6,14 +6,25 @@ index's. What is lacking is named instead, with a command that installs it.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+
+import msgspec
 
 from ..model.report import Reporter
 from ..model.target import Python
-from .marks import read_mark
+from .marks import project_name, read_mark
 
-__all__ = ["check_environment", "install_wheels", "uninstall_wheels", "wheels_present"]
+__all__ = ["Wheels", "check_environment", "installing", "packages_to_replace", "prepare_uninstall", "wheels_present"]
+
+
+class Wheels(msgspec.Struct, frozen=True):
+    """The wheels of one package, and the modules that must import: by default what the wheels hold."""
+
+    name: str
+    paths: Sequence[Path]
+    modules: Sequence[str] = ()
 
 
 def wheels_present(python: Python, wheels: Sequence[Path]) -> bool:
@@ -28,22 +39,43 @@ def check_environment(python: Python, env: Mapping[str, str]) -> None:
     Installer(python, env).check()
 
 
-def install_wheels(
-    python: Python, wheels: Sequence[Path], *, modules: Sequence[str], env: Mapping[str, str], reporter: Reporter
-) -> bool:
-    """Install the wheels and import `modules`, or else what the wheels hold. Return False if they were there."""
-    marks = [read_mark(python, wheel) for wheel in wheels]
-    if all(mark and mark.settled for mark in marks):
-        return False
+def packages_to_replace(python: Python, wheels: Wheels) -> list[str]:
+    """Name the installed packages, as in `ops 9.0`, that would give way. The wheels need not be built yet."""
+    from .distributions import describe, find_distributions, owners
+
+    names = {project_name(path) for path in wheels.paths} or {project_name(Path(wheels.name.replace("-", "_")))}
+    stems = [module.partition(":")[0].replace(".", "/") for module in wheels.modules]
+    files = {
+        file
+        for site in python.site_packages
+        for stem in stems
+        for glob in (f"{stem}.*", f"{stem}/__init__.py")
+        for file in Path(site).glob(glob)
+    }
+    return sorted({*map(describe, [*find_distributions(python, names), *owners(python, files)])})
+
+
+def installing(
+    python: Python, packages: Sequence[Wheels], *, env: Mapping[str, str], reporter: Reporter
+) -> AbstractContextManager[dict[str, list[str]]]:
+    """Install the wheels and import their modules. An error, also in the block, leaves the environment as it was.
+
+    The value has the packages that were not there yet, each with the installed packages that it replaced.
+    """
+
+    def settled(package: Wheels) -> bool:
+        marks = (read_mark(python, path) for path in package.paths)
+        return all(mark and mark.settled and {*package.modules} <= {*mark.modules} for mark in marks)
+
+    if not (waiting := [package for package in packages if not settled(package)]):
+        return nullcontext({})
     from .handover import hand_over
 
-    fresh = [wheel for wheel, mark in zip(wheels, marks, strict=True) if not mark]
-    hand_over(python, wheels, fresh=fresh, modules=modules, env=env, reporter=reporter)
-    return bool(fresh)
+    return hand_over(python, waiting, env=env, reporter=reporter)
 
 
-def uninstall_wheels(executable: str, wheels: Sequence[Path], reporter: Reporter) -> None:
-    """Remove these wheels' packages, unless the environment is gone or someone has installed others in their place."""
+def prepare_uninstall(executable: str, wheels: Sequence[Path], reporter: Reporter) -> Callable[[], None]:
+    """Return what removes these wheels' packages, but for those that someone has replaced. It needs no wheel."""
     from .handover import take_back
 
-    take_back(executable, wheels, reporter)
+    return take_back(executable, wheels, reporter)

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import email
 import os
+import re
+import shutil
 import tempfile
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -16,73 +19,120 @@ from ..host.python import find_python
 from ..model.errors import BuildkitError, ProofError, Refused
 from ..model.report import Reporter
 from ..model.target import Python
+from ..prefix.journal import free_number, saved_place
+from . import Wheels
+from .backup import restored_on_error
+from .distributions import describe, edited_files, files_of, find_distributions, owners
 from .imports import Failure, own_modules, try_import
 from .installer import Installer
-from .marks import Mark, any_mark, dist_info, fingerprint, project_name, write_mark
+from .marks import Mark, any_mark, dist_info, fingerprint, project_name, read_mark, write_mark
 
 
+@contextmanager
 def hand_over(
-    python: Python,
-    wheels: Sequence[Path],
-    *,
-    fresh: Sequence[Path],
-    modules: Sequence[str],
-    env: Mapping[str, str],
-    reporter: Reporter,
-) -> None:
-    """Install the `fresh` ones of a package's wheels, then judge them all."""
+    python: Python, packages: Sequence[Wheels], *, env: Mapping[str, str], reporter: Reporter
+) -> Iterator[dict[str, list[str]]]:
+    """Install those of the packages' wheels that are not there, then judge them all."""
     installer = Installer(python, env)
-    names = ", ".join(map(project_name, wheels))
-    contents = [_Contents(wheel, find_modules=not modules) for wheel in wheels]
-    modules = modules or [module for content in contents for module in content.modules]
-    lacking = _name_unmet(python, contents, installer, reporter)
+    contents = {
+        path: _Contents(path, find_modules=not package.modules) for package in packages for path in package.paths
+    }
+    fresh = [path for path in contents if not read_mark(python, path)]
+    own = [project_name(path) for path in contents]
+    unmet = {
+        p.name: _name_unmet(python, [contents[path] for path in p.paths], own, installer, reporter) for p in packages
+    }
 
-    def fatal(failure: Failure | None) -> bool:
-        # Without its requirements, or without a driver as in `docker build`, a sound wheel may not import either.
-        return failure is not None and not lacking and not failure.lacks_driver
+    def prove(package: Wheels, folder: Path | None = None) -> list[Failure]:
+        """Return the failures that are excused: without a requirement or a driver, a good wheel fails too."""
+        modules = package.modules or [module for path in package.paths for module in contents[path].modules]
+        failures = try_import(python, modules, env, folder=folder)
+        for failure in failures:
+            if not failure.lacks_driver and not any(map(failure.is_explained_by, unmet[package.name])):
+                raise ProofError(
+                    f"{package.name} does not import in {python.executable}",
+                    details=[*failure.lines, "The environment and the prefix are as they were."],
+                    hints=["if an unmet requirement is the cause, install it first"] if unmet[package.name] else [],
+                )
+        return failures
 
-    def broken(failure: Failure, state: str) -> ProofError:
-        return ProofError(f"{names} does not import in {python.executable}", details=[*failure.lines, state])
+    names = {project_name(path) for path in fresh}
+    written = {target for path in fresh for target in contents[path].targets(python)}
+    old = find_distributions(python, names)
+    strangers = {path for path in written if path.is_file()}.difference(*map(files_of, old))
+    replaced = {
+        package.name: _replaced(python, [contents[path] for path in package.paths if path in fresh], strangers)
+        for package in packages
+        if any(path in fresh for path in package.paths)
+    }
+    saved = _copy_names([*strangers, *(path for folder in old for path in edited_files(folder))])
+    with restored_on_error(python, names, {*written, *saved.values()}):
+        with reporter.task(f"install {', '.join(own)} into {python.executable}"):
+            if old or strangers:
+                # Programs that run meanwhile, or after a kill, must not find a broken version in place of a good one.
+                with tempfile.TemporaryDirectory(prefix="buildkit-") as trial:
+                    installer.install(fresh, target=Path(trial))
+                    for package in packages:
+                        prove(package, Path(trial))
+            for path, copy in saved.items():
+                shutil.copy2(path, copy, follow_symlinks=False)
+            if fresh:
+                installer.install(fresh)
+            folders = dict(zip(contents, _find_installed(python, list(contents), env), strict=True))
+            excused = [(package, prove(package)) for package in packages]
+        for package, failures in excused:
+            settled = all(failure.lacks_driver for failure in failures)
+            when = (
+                "it needs NVIDIA's driver" if settled else "once its requirements are installed, run this command again"
+            )
+            for failure in failures[:1]:
+                reporter.warn(f"the import of {package.name} is not proven: {when} ({failure.lines[-1]})")
+            for path in package.paths:
+                libraries, modules = contents[path].libraries, list(package.modules)
+                write_mark(
+                    folders[path], Mark(wheel=fingerprint(path), libraries=libraries, settled=settled, modules=modules)
+                )
+        yield replaced
+    for path, copy in saved.items():
+        reporter.warn(f"kept {path} as {copy}: it was not as buildkit installed it")
 
-    with reporter.task(f"install {names} into {python.executable}"):
-        if not lacking and any(dist_info(python, wheel) for wheel in fresh):
-            # An installer cannot bring back what it replaced, so the new wheel proves itself elsewhere first.
-            with tempfile.TemporaryDirectory(prefix="buildkit-") as trial:
-                installer.install(fresh, target=Path(trial))
-                if (failure := try_import(python, modules, env, folder=Path(trial))) and fatal(failure):
-                    raise broken(failure, "The environment keeps the version that it had.")
-        if fresh:
-            installer.install(fresh)
-        folders = _find_installed(python, wheels, env)
-        if (failure := try_import(python, modules, env)) and fatal(failure):
-            installer.uninstall([project_name(wheel) for wheel in wheels])
-            raise broken(failure, "It was removed from the environment again.")
-    if failure:
-        when = "once its requirements are installed, run this command again" if lacking else "it needs NVIDIA's driver"
-        reporter.warn(f"the import of {names} is not proven: {when} ({failure.lines[-1]})")
-    settled = not (failure and lacking)
-    for folder, content in zip(folders, contents, strict=True):
-        write_mark(folder, Mark(wheel=fingerprint(content.path), libraries=content.libraries, settled=settled))
 
-
-def take_back(executable: str, wheels: Sequence[Path], reporter: Reporter) -> None:
+def take_back(executable: str, wheels: Sequence[Path], reporter: Reporter) -> Callable[[], None]:
     try:
         python = find_python(executable, os.environ)
     except Refused:
         reporter.note(f"{executable} is gone or does not start: nothing to remove there")
-        return
-    names = []
+        return lambda: None
+    folders = []
     for wheel in wheels:
         if not (folder := dist_info(python, wheel)):
             continue
         mark = any_mark(folder)
         # Where the wheel itself is gone already, any mark has to do.
         if mark and (not wheel.exists() or mark.wheel == fingerprint(wheel)):
-            names.append(project_name(wheel))
+            folders.append(folder)
         else:
             reporter.note(f"{project_name(wheel)} stays in {executable}: it has been replaced by another build")
-    if names:
-        Installer(python, os.environ).uninstall(names)
+
+    def uninstall() -> None:
+        for path, copy in _copy_names(path for folder in folders for path in edited_files(folder)).items():
+            shutil.copy2(path, copy, follow_symlinks=False)
+            reporter.warn(f"kept {path} as {copy}: it has been changed since it was installed")
+        if folders:
+            Installer(python, os.environ).uninstall([project_name(folder) for folder in folders])
+
+    return uninstall
+
+
+def _copy_names(files: Iterable[Path]) -> dict[Path, Path]:
+    return {path: Path(saved_place(str(path), free_number(str(path)))) for path in files}
+
+
+def _replaced(python: Python, contents: Sequence[_Contents], strangers: set[Path]) -> list[str]:
+    """Name the packages of the wheels' own names, and any other that has a file which they overwrite."""
+    same = find_distributions(python, [project_name(content.path) for content in contents])
+    others = owners(python, {path for content in contents for path in content.targets(python)} & strangers)
+    return sorted({*map(describe, [*same, *others])})
 
 
 class _Contents:
@@ -95,6 +145,8 @@ class _Contents:
                 members = {member.filename: member.file_size for member in wheel.infolist()}
                 metadata = next(n for n in members if n.endswith(".dist-info/METADATA") and n.count("/") == 1)
                 self.requires = email.message_from_bytes(wheel.read(metadata)).get_all("Requires-Dist", [])
+                entry_points = metadata.replace("METADATA", "entry_points.txt")
+                text = wheel.read(entry_points).decode(errors="replace") if entry_points in members else ""
                 self.modules = own_modules(wheel) if find_modules else []
         except (OSError, zipfile.BadZipFile, StopIteration) as error:
             raise BuildkitError(f"{path} is not a wheel", details=[str(error) or "it has no METADATA"]) from error
@@ -104,28 +156,43 @@ class _Contents:
                 hints=["export it with `buildkit wheel`, and install it yourself"],
             )
         self.libraries = {name: size for name, size in members.items() if name.endswith(".so") and ".data/" not in name}
+        self._files = [name for name in members if not name.endswith("/")]
+        sections = re.findall(r"^\[(?:console|gui)_scripts\](.*?)(?=^\[|\Z)", text, re.MULTILINE | re.DOTALL)
+        self._scripts = re.findall(r"^\s*([^\s=]+)\s*=", "".join(sections), re.MULTILINE)
+
+    def targets(self, python: Python) -> Iterator[Path]:
+        """Yield the paths that an installer may write this wheel's files to."""
+        programs = Path(python.executable).parent
+        sites = [Path(folder) for folder in python.site_packages if folder.endswith("-packages")]
+        homes = {"purelib": sites, "platlib": sites, "scripts": [programs], "data": [programs.parent]}
+        yield from (programs / name for name in self._scripts)
+        for name in self._files:
+            kind, path = data.groups() if (data := re.fullmatch(r"[^/]+\.data/(\w+)/(.+)", name)) else ("purelib", name)
+            yield from (home / path for home in homes.get(kind, ()) if os.access(home, os.W_OK))
 
 
-def _name_unmet(python: Python, contents: Sequence[_Contents], installer: Installer, reporter: Reporter) -> bool:
-    """Warn of the requirements that do not hold, and tell whether there are any."""
+def _name_unmet(
+    python: Python, contents: Sequence[_Contents], own: Sequence[str], installer: Installer, reporter: Reporter
+) -> list[str]:
+    """Warn of the requirements that neither hold nor are among the projects `own`, and return their names."""
     packages = Packages(python)
-    own = [project_name(content.path) for content in contents]
+    name = project_name(contents[0].path)
     needs = packages.unmet(line for content in contents for line in content.requires)
     needs = [need for need in needs if canonicalize_name(need.name) not in own]
     others = list(dict.fromkeys(str(need) for need in needs if need.name.lower() != "torch"))
     for need in needs:
         if need.name.lower() == "torch":
             found = f"has torch {python.torch.version}" if python.torch else "has no torch"
-            reporter.warn(f"{own[0]} asks for {need}, but {python.executable} {found}; buildkit leaves torch to you")
+            reporter.warn(f"{name} asks for {need}, but {python.executable} {found}; buildkit leaves torch to you")
     if others:
         # Naming the installed torch makes the installer keep it, or stop. One that it cannot see needs --no-deps.
         installed = packages.version("torch")
         guard = [f"torch=={installed}"] if installed else ["--no-deps"] if python.torch else []
         reporter.warn(
-            f"{own[0]} needs {', '.join(others)}. To install that and leave torch as it is:\n"
+            f"{name} needs {', '.join(others)}. To install that and leave torch as it is:\n"
             f"  {installer.command(*others, *guard)}"
         )
-    return bool(needs)
+    return [canonicalize_name(need.name) for need in needs]
 
 
 def _find_installed(python: Python, wheels: Sequence[Path], env: Mapping[str, str]) -> list[Path]:

@@ -13,54 +13,103 @@ import msgspec
 from ..model.target import Python
 
 _SECONDS = 600
-_SCRIPT = """
-import importlib, site, sys
+_MARK = "\0buildkit\0"
+_SCRIPT = r"""
+import importlib, json, site, sys, traceback
 folder, *entries = sys.argv[1:]
 sys.path[:] = filter(None, [folder, *sys.path])
 if folder:
     site.addsitedir(folder)
-for entry in entries:
-    name, _, attribute = entry.partition(":")
+
+def load(name):
     try:
-        module = importlib.import_module(name)
+        return importlib.import_module(name)
     except ImportError as error:
         # A torch extension finds torch's libraries only once torch has loaded them.
         if "libc10" not in str(error) and "libtorch" not in str(error):
             raise
-        import torch
-        module = importlib.import_module(name)
-    if attribute and not getattr(module, attribute):
-        sys.exit(f"{name} imports, but {name}.{attribute} is false")
+    import torch
+    return importlib.import_module(name)
+
+failures = []
+for entry in entries:
+    name, _, attribute = entry.partition(":")
+    try:
+        module = load(name)
+        if attribute and not getattr(module, attribute):
+            failures.append({"lines": [f"{name} imports, but {name}.{attribute} is false"], "causes": []})
+    except BaseException as error:
+        lines, chain = traceback.format_exc().splitlines()[-12:], [error]
+        while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+            chain.append(cause)
+        # An error of another kind while handling an ImportError is a fault of its own.
+        chain = chain if isinstance(error, ImportError) or error.__cause__ else chain[:1]
+        failures.append({"lines": lines, "causes": [f"{type(cause).__name__}: {cause}" for cause in chain]})
+report = json.dumps(failures, ensure_ascii=False).encode(errors="replace")
+sys.__stderr__.buffer.write(b"\0buildkit\0%s\0buildkit\0" % report)
 """
 _EXTENSION = re.compile(r"((?:\w+/)*(\w+))(?:\.abi3|\.cpython-[\w-]+)?\.so")
 _NO_DRIVER = re.compile(r"(libcuda|libnvidia-ml)\.so\.1: cannot open shared object file")
+_BLAMED = re.compile(
+    r"(?:No module named|cannot import name \S+ from|AttributeError: module) '(\w+)"
+    r"|No package metadata was found for ([\w.-]+)"
+    r"|lib(\w+?)(?:_\w+)?\.so[\d.]*: cannot open"
+    r"|undefined symbol: _Z[A-Z]*\d(c10|torch|at)"
+)
+_PROJECTS = {
+    "at": "torch",
+    "attr": "attrs",
+    "bs4": "beautifulsoup4",
+    "c10": "torch",
+    "cudart": "cudaruntime",
+    "cv2": "opencv",
+    "functorch": "torch",
+    "google": "protobuf",
+    "pil": "pillow",
+    "pkgresources": "setuptools",
+    "pynvml": "nvidiaml",
+    "skimage": "scikitimage",
+    "sklearn": "scikitlearn",
+}
+"""Modules, libraries and namespaces that are not named after their project."""
 
 
 class Failure(msgspec.Struct, frozen=True):
     """The last words of an import that failed."""
 
     lines: list[str]
+    causes: list[str] = []
+    """The exception and those that led to it, or else what the package logged."""
 
     @property
     def lacks_driver(self) -> bool:
-        return any(map(_NO_DRIVER.search, self.lines))
+        return any(map(_NO_DRIVER.search, self.causes))
+
+    def is_explained_by(self, project: str) -> bool:
+        """Tell whether what could not be found belongs to a project, going by its normalized name."""
+        words = project.split("-")
+        runs = {"".join(words[start:end]) for end in range(len(words) + 1) for start in range(end)}
+        names = runs | {run.removeprefix("py") for run in runs} | {run.removesuffix("py") for run in runs}
+        blamed = {re.sub(r"[\W_]", "", "".join(found).lower()) for found in _BLAMED.findall("\n".join(self.causes))}
+        return any(name in names or _PROJECTS.get(name) in names for name in blamed)
 
 
 def try_import(
     python: Python, modules: Sequence[str], env: Mapping[str, str], *, folder: Path | None = None
-) -> Failure | None:
+) -> list[Failure]:
     """Import each `module`, or `module:attribute` where the attribute must be true. `folder` is searched first."""
     argv = [python.executable, "-B", "-c", _SCRIPT, str(folder or ""), *modules]
     try:
-        result = subprocess.run(
-            argv, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=_SECONDS
-        )
+        result = subprocess.run(argv, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS)
     except subprocess.TimeoutExpired:
-        return Failure([f"the import did not end in {_SECONDS} s"])
-    if result.returncode == 0:
-        return None
-    crash = [f"the interpreter died of signal {-result.returncode}"] if result.returncode < 0 else []
-    return Failure([*result.stderr.strip().splitlines()[-12:], *crash])
+        return [Failure([f"the import did not end in {_SECONDS} s"])]
+    log, *report = result.stderr.decode(errors="replace").split(_MARK)
+    logged, status = log.strip().splitlines()[-12:], result.returncode
+    if status or not report:
+        end = f"died of signal {-status}" if status < 0 else f"ended with status {status}"
+        return [Failure([*logged, f"the interpreter {end}"], logged)]
+    failures = msgspec.json.decode(report[0], type=list[Failure])
+    return [failure if failure.causes else Failure([*logged, *failure.lines], logged) for failure in failures]
 
 
 def own_modules(wheel: zipfile.ZipFile) -> list[str]:

@@ -28,6 +28,8 @@ class Mark(msgspec.Struct, frozen=True, kw_only=True):
     """The size of each compiled file, by its path in site-packages."""
     settled: bool = False
     """It was imported, or failed to import only for want of a driver."""
+    modules: list[str] = []
+    """Those that the recipe named when it was."""
 
 
 def project_name(path: Path) -> str:

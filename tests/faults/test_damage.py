@@ -74,6 +74,7 @@ def test_a_damaged_build_tool_never_runs(quick):
 
 def test_verify_names_changed_missing_and_replaced_files_and_install_puts_them_back(installed):
     flip(installed.prefix / "lib/app.dat")
+    flipped = (installed.prefix / "lib/app.dat").read_bytes()
     shutil.rmtree(installed.prefix / "include")
     (installed.prefix / "bin/app").unlink()
     (theirs := installed.top / "theirs").write_text("theirs")
@@ -84,7 +85,8 @@ def test_verify_names_changed_missing_and_replaced_files_and_install_puts_them_b
     for line in ("changed: lib/app.dat", "missing: include/app.h", "replaced: bin/app"):
         assert line in found.stderr
     assert installed.run("install", "app", "--json").actions == {"app": "cache"}
-    assert installed.prefix_contents() == FILES
+    saved = {"bin/.buildkit-saved-1-app": str(theirs), "lib/.buildkit-saved-1-app.dat": flipped}
+    assert installed.prefix_contents() == FILES | saved
     assert theirs.read_text() == "theirs"
     installed.run("verify").ok()
 

@@ -11,7 +11,7 @@ from stand_ins import compile_library, extension_source, make_wheel, write_files
 
 from buildkit.host.python import find_python
 from buildkit.model.errors import BuildkitError, ProofError, Refused
-from buildkit.wheels import check_environment, install_wheels, uninstall_wheels
+from buildkit.wheels import Wheels, check_environment, installing, prepare_uninstall
 
 UV = shutil.which("uv", path=os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]]))
 WORKS = {"gadget/__init__.py": "answer = 42\n"}
@@ -32,9 +32,14 @@ def variables(tmp_path):
 def install(venv, variables, said):
     def install(*wheels, modules=()):
         python = find_python(str(venv.python), variables)
-        return install_wheels(python, wheels, modules=modules, env=variables, reporter=said)
+        with installing(python, [Wheels("gadget", wheels, modules)], env=variables, reporter=said) as fresh:
+            return bool(fresh)
 
     return install
+
+
+def uninstall_wheels(python, wheels, reporter):
+    prepare_uninstall(python, wheels, reporter)()
 
 
 def answer(venv, module="gadget"):
@@ -134,7 +139,7 @@ def test_an_upgrade_that_does_not_import_leaves_the_old_version(venv, install, t
     venv.add("gadget", "0.9", WORKS)
     before = venv.contents()
 
-    with pytest.raises(ProofError, match="keeps the version that it had"):
+    with pytest.raises(ProofError, match="are as they were"):
         install(make_wheel(tmp_path, {"gadget/__init__.py": "raise OSError('wrong torch')"}))
 
     assert venv.contents() == before
