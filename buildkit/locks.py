@@ -33,11 +33,17 @@ class NotWritable(BuildkitError):
 
 
 @contextmanager
-def lock(path: Path, *, what: str, reporter: Reporter, shared: bool = False) -> Iterator[None]:
-    """Hold a lock, however long the wait. `what` ends the sentence "waiting for WHOM, which holds ..."."""
+def lock(
+    path: Path, *, what: str, reporter: Reporter, shared: bool = False, anchor: Path | None = None
+) -> Iterator[None]:
+    """Hold a lock, however long the wait. `what` ends the sentence "waiting for WHOM, which holds ...".
+
+    `anchor` is an exclusive lock that the caller holds for longer. The new lock becomes a hard link to it, and so keeps
+    no file open.
+    """
     started, pause_s, told = time.monotonic(), 0.005, False
     while True:
-        with try_lock(path, shared=shared) as held:
+        with try_lock(path, shared=shared, anchor=anchor) as held:
             if held:
                 yield
                 return
@@ -50,18 +56,18 @@ def lock(path: Path, *, what: str, reporter: Reporter, shared: bool = False) -> 
 
 
 @contextmanager
-def try_lock(path: Path, *, shared: bool = False) -> Iterator[bool]:
+def try_lock(path: Path, *, shared: bool = False, anchor: Path | None = None) -> Iterator[bool]:
     """Hold a lock if it is free now, and yield whether it was. Missing folders are made."""
     with ExitStack() as release:
         try:
-            held = _acquire(path, shared, release)
+            held = _acquire(path, shared, anchor, release)
         except OSError as error:
             kind = NotWritable if error.errno in _NOT_WRITABLE else BuildkitError
             raise kind(f"cannot write to {path.parent}: {error.strerror}") from error
         yield held
 
 
-def _acquire(path: Path, shared: bool, release: ExitStack) -> bool:
+def _acquire(path: Path, shared: bool, anchor: Path | None, release: ExitStack) -> bool:
     while True:
         descriptor = _open(path)
         release.callback(os.close, descriptor)
@@ -72,6 +78,7 @@ def _acquire(path: Path, shared: bool, release: ExitStack) -> bool:
         except OSError as error:
             if error.errno not in _NO_FLOCK:
                 raise
+            release.close()
             if not _claim(path, shared, release):
                 return False
         else:
@@ -82,7 +89,11 @@ def _acquire(path: Path, shared: bool, release: ExitStack) -> bool:
             if not current:  # its last holder removed the file after we had opened it
                 release.close()
                 continue
-        if not shared and _is_lock_file(descriptor):
+            if anchor and _link_over(anchor, path):
+                release.close()
+                release.callback(_remove, path)
+                return True
+        if not shared and _is_lock_file(path):
             release.callback(_remove, path)
             _sign(path)
         return True
@@ -107,9 +118,26 @@ def _open(path: Path) -> int:
     return create()
 
 
-def _is_lock_file(descriptor: int) -> bool:
+def _link_over(anchor: Path, path: Path) -> bool:
+    draft = path.with_name(f"{path.name}.new")
+    try:
+        _remove(draft)
+        os.link(anchor, draft)
+        os.rename(draft, path)
+    except OSError:  # not every file system has hard links
+        return False
+    finally:
+        _remove(draft)
+    return True
+
+
+def _is_lock_file(path: Path) -> bool:
     """A file of the user's may have a lock's name, as `uv.lock` has. It locks as well, but is never changed."""
-    content = os.pread(descriptor, 256, 0)
+    try:
+        with path.open("rb") as file:
+            content = file.read(256)
+    except FileNotFoundError:  # where locks are claims, the last holder may have removed it just now
+        return True
     return not content.strip(b"\0") or re.fullmatch(rb"[0-9]+ [0-9]+ \S*", content) is not None
 
 

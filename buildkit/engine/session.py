@@ -20,6 +20,7 @@ from ..resolve.releases import Pinner
 from ..settings.load import Settings
 from ..settings.lockfile import lock_path, read_lock
 from ..store.store import DamagedArtifact, Store
+from .policy import RunPolicy
 
 if TYPE_CHECKING:
     from ..fetch.fetcher import Fetcher
@@ -31,7 +32,8 @@ class Session:
         self.settings = settings
         self.reporter = reporter
         self.machine = Machine(settings)
-        self.store = Store(settings.cache_dir, reporter)
+        self._policy = RunPolicy(settings)
+        self.store = Store(settings.cache_dir, reporter, self._policy)
         self.prefix = Prefix(settings.prefix, reporter)
         self._discarded: set[str] = set()
 
@@ -108,6 +110,7 @@ class Session:
         )
         with self.store.shared_with_group():  # planning stores what it learns of the machine's tools
             plan = make_plan(context)
+        self._policy.steps |= {step.key: step for step in plan.steps if step.recipe}
         if request.locked and lock:
             from ..resolve.locking import drift
 

@@ -60,6 +60,7 @@ def git(
                 stdout=out or subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 start_new_session=True,
+                umask=0o022,  # a checked-out file that only its owner may read would count as private
             )
         except FileNotFoundError as error:
             raise FetchError("git is needed, and is not on PATH", hints=["install the package git"]) from error

@@ -7,19 +7,32 @@ import ssl
 from typing import Any
 
 import requests
-from urllib3 import Retry
+from urllib3 import BaseHTTPResponse, Retry
 
 from .hosts import Failure, Hosts
 from .limits import Limits
+from .retry import MAX_WAIT_SECONDS, retry_after
 from .routes import Route, host_of, is_loopback, printable
 
 _CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
 _SYSTEM_STORES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem")
 
 
+class _Retry(Retry):
+    """Honours Retry-After up to our cap."""
+
+    def get_retry_after(self, response: BaseHTTPResponse) -> float:
+        return retry_after(response.headers)
+
+    def increment(self, *args: Any, **options: Any) -> Any:
+        response = options.get("response")
+        too_long = response is not None and self.get_retry_after(response) > MAX_WAIT_SECONDS
+        return Retry.increment(self.new(total=0) if too_long else self, *args, **options)
+
+
 def make_session() -> requests.Session:
     """Return a client for other parts of buildkit. It repeats a failed read twice, and raises only requests' errors."""
-    retry = Retry(
+    retry = _Retry(
         total=2,
         connect=0,
         other=0,
@@ -27,7 +40,6 @@ def make_session() -> requests.Session:
         allowed_methods=("GET", "HEAD"),
         status_forcelist=(429, 500, 502, 503, 504),
         raise_on_status=False,
-        respect_retry_after_header=False,
     )
     return Session(Route(""), hosts=None, limits=Limits(), retry=retry)
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from ..model.report import Task
 from .hosts import Cancelled, Failure, WrongContent
 from .limits import GIB, MIB, Limits
+from .retry import MAX_WAIT_SECONDS, retry_after
 from .routes import local_path, printable
 
 if TYPE_CHECKING:
@@ -23,6 +24,10 @@ _PAUSES_SECONDS = (0.2, 1.0, 3.0)
 
 class _Passing(Failure):
     """Trouble that another try may not meet."""
+
+    def __init__(self, message: str, *, wait_seconds: float = 0) -> None:
+        super().__init__(message)
+        self.wait_seconds = wait_seconds
 
 
 class Transfer:
@@ -56,13 +61,14 @@ class Transfer:
         while True:
             try:
                 return self._attempt(url, session)
-            except _Passing:
+            except _Passing as error:
                 # A try that got a good way further is free, so that a large file survives a bad line.
                 if self._size >= furthest + MIB:
                     furthest = self._size
                     continue
                 if (pause := next(pauses, None)) is None:
                     raise
+                pause = max(pause, error.wait_seconds)
             if self._stop.wait(pause):
                 raise Cancelled
 
@@ -105,8 +111,12 @@ class Transfer:
             return True
         if status != 200:
             login = "; a login can stand in ~/.netrc" if status == 401 else ""
-            kind = _Passing if status in _PASSING_STATUSES else Failure
-            raise kind(f"HTTP {status} {printable(response.reason or '')[:60]}{login}")
+            message = f"HTTP {status} {printable(response.reason or '')[:60]}{login}"
+            if status not in _PASSING_STATUSES:
+                raise Failure(message)
+            if (wait_seconds := retry_after(response.headers)) > MAX_WAIT_SECONDS:
+                raise Failure(f"{message}; it asks to try again in {wait_seconds:.0f} seconds")
+            raise _Passing(message, wait_seconds=wait_seconds)
         self._restart()
         self._append(_body(response), total=response.raw.length_remaining)
         return False

@@ -40,6 +40,8 @@ class Tree:
             if os.path.lexists(path) and not os.path.isdir(path):
                 raise BadArchive(f"{'/'.join(parts)!r} is both a file and a folder")
             os.makedirs(path, exist_ok=True)
+            if (mode := os.stat(path).st_mode) & 0o755 != 0o755:
+                os.chmod(path, mode | 0o755)
             self._folders[parts] = path
         return self._folders[parts]
 
@@ -61,9 +63,10 @@ class Tree:
             raise BadArchive(f"the entry {entry.name!r} is a device or another special file")
         else:
             path = self.vacate(parts)
-            mode = 0o777 if entry.executable else 0o666
+            mode = 0o755 if entry.executable else 0o644
             with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
                 shutil.copyfileobj(entry.content, file, MIB)
+                os.fchmod(file.fileno(), mode)  # whatever the umask: what only its owner may read counts as private
             os.utime(path, (entry.mtime, entry.mtime))  # make and autotools compare these
 
     def vacate(self, parts: tuple[str, ...]) -> str:

@@ -37,7 +37,7 @@ def _lay(archive: Archive, path: Path, tree: Tree, limits: Limits) -> list[str]:
     place = tree.parts(archive.into)
     links: list[str] = []
     if not archive.unpack:
-        shutil.copyfile(path, tree.vacate((*place, *tree.parts(archive.filename))))
+        os.chmod(shutil.copyfile(path, tree.vacate((*place, *tree.parts(archive.filename)))), 0o644)
         return links
     # Whether there is one top folder shows only at the end of the stream, so the entries wait in a folder aside.
     with tempfile.TemporaryDirectory(prefix=".unpack-", dir=tree.root) as aside:

@@ -27,6 +27,7 @@ class Remote:
 
     A name is at most 128 letters, digits, dots, dashes and underscores. Methods may be called from several threads.
     They raise FileNotFoundError for a name that is absent, and FetchError or another OSError for any other trouble.
+    After an OSError a transfer is tried again; one of requests' errors with a response may say when, by Retry-After.
     """
 
     schemes: tuple[str, ...]
@@ -46,6 +47,10 @@ class Remote:
     def write(self, name: str, file: Path) -> None:
         """Publish a file, so that a reader gets the old one or all of the new one. A read-only kind leaves this out."""
         raise NotImplementedError
+
+    def open_to_all(self, name: str) -> str:
+        """For a kind that file permissions guard: return a path through which any user could replace the file."""
+        return ""
 
     def names(self, prefix: str) -> Iterable[str]:
         """Yield the names that start with `prefix`. A kind that cannot list leaves this out."""

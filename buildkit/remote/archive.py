@@ -38,6 +38,10 @@ class NewerFormat(FetchError):
     """A later buildkit wrote this artifact."""
 
 
+class Truncated(FetchError):
+    """The file, or its transfer, ended too early."""
+
+
 class _Versioned(msgspec.Struct):
     schema: int
 
@@ -101,7 +105,7 @@ class Archive:
                 elif entry.kind == "dir":
                     os.mkdir(path)
                 else:
-                    with new_file(path, executable=entry.executable) as file:
+                    with new_file(path, mode=entry.mode) as file:
                         for at in range(0, entry.size, _PIECE_BYTES):
                             write_all(file, piece := self._read(min(_PIECE_BYTES, entry.size - at)))
                             done += len(piece)
@@ -136,7 +140,7 @@ class Archive:
     def _read(self, size: int) -> bytes:
         data: bytes = self._reader.read(size)
         if len(data) < size:
-            raise FetchError("it is damaged: it ends too early")
+            raise Truncated("it is damaged: it ends too early")
         return data
 
 

@@ -8,9 +8,8 @@ from __future__ import annotations
 import functools
 import re
 import threading
-import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,8 +18,11 @@ from ..model.errors import BuildkitError, FetchError, Refused, suggest
 from ..model.places import Remote
 from ..model.records import Package
 from ..model.report import Reporter
+from ..store.provenance import UNSIGNED
 from ..store.store import Artifact, DamagedArtifact, Store
-from .trust import Signer, parse_key, show_key, verify
+from .outgoing import check_shareable
+from .retries import download, reading, upload
+from .trust import Signer, parse_keys, provenance_of, show_key, verify
 
 if TYPE_CHECKING:
     import requests
@@ -28,7 +30,7 @@ if TYPE_CHECKING:
     from ..settings.load import Settings
     from .archive import Archive
 
-_ATTEMPTS = 3
+_TRANSFERS_AT_ONCE = 8
 _MAX_LISTED = 50
 _KEYGEN = "make a key with `buildkit cache keygen`: set signing-key where you push, and trusted-keys everywhere"
 
@@ -39,9 +41,10 @@ class Remotes:
     def __init__(self, *, settings: Settings, kinds: Sequence[type[Remote]], reporter: Reporter) -> None:
         self._settings = settings
         self._reporter = reporter
-        self._trusted = {parse_key(key, position=n) for n, key in enumerate(settings.trusted_keys, 1)}
+        self._trusted = parse_keys(settings.trusted_keys)
         self._kinds = {url: _kind_of(url, kinds) for url in settings.remotes}
         self._lock = threading.RLock()
+        self._transfers = threading.Semaphore(_TRANSFERS_AT_ONCE)
         self._remotes: list[Remote] | None = None
         self._down: set[Remote] = set()
         self._rejected: set[tuple[Remote, str]] = set()
@@ -57,15 +60,17 @@ class Remotes:
     def locate(self, name: str, key: str) -> str | None:
         """Return the first remote that has this artifact with a manifest that we trust."""
         for remote in self._worth_asking(_file_name(name, key)):
-            with self._tolerant(remote, name, key), self._open(remote, name, key):
+            with self._tolerant(remote, name, key):
+                self._head(remote, name, key)
                 return redact(remote.url)
         return None
 
     def pull(self, name: str, key: str, store: Store) -> Artifact | None:
         """Put the artifact into the store, from the first remote whose copy is trusted and whole."""
         for remote in self._worth_asking(_file_name(name, key)):
-            with self._tolerant(remote, name, key):
-                return self._download(remote, name, key, store)
+            with self._transfers, self._tolerant(remote, name, key):
+                if remote not in self._down:
+                    return download(remote, functools.partial(self._download, remote, name, key, store))
         return None
 
     def packages(self, name: str) -> list[Package]:
@@ -78,8 +83,7 @@ class Remotes:
                 keys = [match[1] for file in remote.names(f"{name}-") if (match := pattern.fullmatch(file))]
             for key in sorted(keys)[:_MAX_LISTED]:
                 try:
-                    with self._open(remote, name, key) as archive:
-                        found.append(archive.manifest.package)
+                    found.append(self._head(remote, name, key).manifest.package)
                 except BuildkitError:
                     continue  # Nobody asked for this one, so its faults are no news.
                 except OSError:
@@ -92,25 +96,47 @@ class Remotes:
 
     def push(self, artifact: Artifact, *, force: bool = False) -> bool:
         """Publish to the first remote that can be written. Return False if a good copy was there."""
-        import tempfile
-
-        from .archive import pack
-
         remote, signer = self._destination()
         package = artifact.manifest.package
         file = _file_name(package.name, package.key)
         label = f"{package.name} {package.version} to {redact(remote.url)}"
+        if signer and not (artifact.provenance or UNSIGNED).vouched_by({signer.public_key, *self._trusted}):
+            return self._push_unsigned(remote, artifact, signer, label)
+        return self._send(remote, artifact, signer, label, sign=True, force=force or (remote, file) in self._rejected)
+
+    def _push_unsigned(self, remote: Remote, artifact: Artifact, signer: Signer, label: str) -> bool:
+        """Push what we cannot vouch for: unsigned, never over another copy, and only where no signature is needed."""
+        why = "it, or what it was built against, was neither built here nor signed by a trusted key"
+        if self._trusted and not self._holds(remote, artifact.manifest.package, signer):
+            hint = "build it anew: install it into a new prefix, with trusted-keys set and --push"
+            raise Refused(f"cannot sign and push {label}", details=[why], hints=[hint])
+        if sent := self._send(remote, artifact, signer, label, sign=False, force=False):
+            self._warn(f"pushed {label} without a signature: {why}")
+        return sent
+
+    def _send(
+        self, remote: Remote, artifact: Artifact, signer: Signer | None, label: str, *, sign: bool, force: bool
+    ) -> bool:
+        import tempfile
+
+        from .archive import pack
+
+        package = artifact.manifest.package
+        file = _file_name(package.name, package.key)
         try:
-            if self._holds(remote, package, signer) and not force and (remote, file) not in self._rejected:
+            if self._holds(remote, package, signer if sign else None) and not force:
                 return False
             with (
                 self._reporter.task(f"pushing {label}"),
                 tempfile.TemporaryDirectory(prefix="buildkit-push-") as folder,
             ):
                 Store(self._settings.cache_dir, self._reporter).check(artifact)
-                pack(artifact.manifest, artifact.root, Path(folder, file), sign=signer.sign if signer else None)
-                _upload(remote, Path(folder, file))
-        except DamagedArtifact:
+                check_shareable(artifact, signer, label=label)
+                pack(
+                    artifact.manifest, artifact.root, Path(folder, file), sign=signer.sign if signer and sign else None
+                )
+                upload(remote, Path(folder, file))
+        except (DamagedArtifact, Refused):
             raise
         except (BuildkitError, OSError) as error:
             hints = error.hints if isinstance(error, BuildkitError) else []
@@ -135,28 +161,33 @@ class Remotes:
         return lines
 
     def _download(self, remote: Remote, name: str, key: str, store: Store) -> Artifact:
-        attempts = 0
-        while True:
-            begun = False
-            try:
-                with self._open(remote, name, key) as archive, store.scratch() as folder:
-                    begun = True
-                    label = f"pulling {name} {archive.manifest.package.version} from {redact(remote.url)}"
-                    (files := folder / "files").mkdir()
-                    with self._reporter.task(label, in_bytes=True) as task:
-                        archive.unpack(files, task)
-                    return store.adopt(archive.manifest, files)
-            except OSError:
-                # The clients retry a request, but not a download that breaks off. A build would cost far more.
-                attempts += 1
-                if not begun or attempts == _ATTEMPTS:
-                    raise
+        with self._open(remote, name, key) as archive, store.scratch() as folder:
+            label = f"pulling {name} {archive.manifest.package.version} from {redact(remote.url)}"
+            (files := folder / "files").mkdir()
+            with self._reporter.task(label, in_bytes=True) as task:
+                archive.unpack(files, task)
+            return store.adopt(archive.manifest, files, provenance_of(archive.manifest_bytes, archive.signature))
+
+    def _head(self, remote: Remote, name: str, key: str, *, check_signature: bool = True) -> Archive:
+        """Read an artifact as far as its manifest and signature."""
+
+        def read() -> Archive:
+            with self._open(remote, name, key, check_signature=check_signature) as archive:
+                return archive
+
+        return download(remote, read)
 
     @contextmanager
     def _open(self, remote: Remote, name: str, key: str, *, check_signature: bool = True) -> Iterator[Archive]:
         from .archive import Archive
 
-        with remote.read(_file_name(name, key)) as pieces:
+        with reading(remote, file := _file_name(name, key)) as pieces:
+            needs_guard = check_signature and not (self._trusted or self._settings.allow_unsigned)
+            if needs_guard and (path := remote.open_to_all(file)):
+                raise FetchError(
+                    f"every user may write to {path}, and trusted-keys is empty",
+                    hints=["run `chmod o-w` on it, or set trusted-keys or allow-unsigned"],
+                )
             archive = Archive(pieces)
             if self._trusted and check_signature:
                 verify(archive.manifest_bytes, archive.signature, self._trusted)
@@ -170,9 +201,9 @@ class Remotes:
         from .archive import NewerFormat
 
         try:
-            with self._open(remote, package.name, package.key, check_signature=False) as archive:
-                if signer:
-                    verify(archive.manifest_bytes, archive.signature, {signer.public_key, *self._trusted})
+            archive = self._head(remote, package.name, package.key, check_signature=False)
+            if signer:
+                verify(archive.manifest_bytes, archive.signature, {signer.public_key, *self._trusted})
         except NewerFormat:
             raise
         except (BuildkitError, OSError):
@@ -239,15 +270,6 @@ def _kind_of(url: str, kinds: Sequence[type[Remote]]) -> type[Remote]:
             f"the remote {redact(url)} is of no known kind", hints=suggest(scheme, (f"{s}:" for s in known if s))
         )
     return known[scheme]
-
-
-def _upload(remote: Remote, file: Path) -> None:
-    """A write is atomic, so one that a network or a busy server broke off can simply be repeated."""
-    for pause_s in range(1, _ATTEMPTS if remote.network else 1):
-        with suppress(OSError):
-            return remote.write(file.name, file)
-        time.sleep(pause_s)
-    return remote.write(file.name, file)
 
 
 def _make_session() -> requests.Session:

@@ -33,9 +33,22 @@ def push_store(
     remotes = Remotes(settings=settings, kinds=kinds, reporter=reporter)
     remotes.check_push()
     store = Store(settings.cache_dir, reporter)
+    sent: list[bool] = []
+    refusals: list[Refused] = []
     with store.in_use():
-        artifacts = (store.get(package.name, package.key) for package in _chosen(store, names))
-        return [remotes.push(artifact, force=force) for artifact in artifacts if artifact]
+        for package in _chosen(store, names):
+            if artifact := store.get(package.name, package.key):
+                try:
+                    sent.append(remotes.push(artifact, force=force))
+                except Refused as refusal:
+                    refusals.append(refusal)
+    if refusals:
+        raise Refused(
+            f"{len(refusals)} refused; {sent.count(True)} pushed, {sent.count(False)} there already",
+            details=[line for error in refusals for line in (error.message, *(f"  {d}" for d in error.details))],
+            hints=dict.fromkeys(hint for error in refusals for hint in error.hints),
+        )
+    return sent
 
 
 def _chosen(store: Store, names: Sequence[str]) -> list[Package]:

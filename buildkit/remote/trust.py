@@ -7,19 +7,21 @@ from __future__ import annotations
 
 import base64
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from ..model.errors import FetchError, Refused
+from ..store.provenance import UNSIGNED, Provenance
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 _LABEL = "ed25519:"
 _KEY_BYTES = 32
+_PKCS8_HEAD = bytes.fromhex("302e020100300506032b657004220420")
 
 
 class Signature(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -35,6 +37,9 @@ class Signer:
     def __init__(self, path: Path) -> None:
         self._key = _read_private_key(path)
         self.public_key: bytes = self._key.public_key().public_bytes_raw()
+        seed = self._key.private_bytes_raw()
+        self.spellings = (seed, seed.hex().encode(), base64.b64encode(seed), base64.b64encode(_PKCS8_HEAD + seed))
+        """The private key as a file may hold it. The last is the line of its PEM file."""
 
     def sign(self, manifest: bytes) -> Signature:
         return Signature(self.public_key, self._key.sign(manifest))
@@ -58,6 +63,10 @@ def generate_key(path: Path) -> str:
 
 def show_key(key: bytes) -> str:
     return _LABEL + base64.b64encode(key).decode()
+
+
+def parse_keys(texts: Iterable[str]) -> set[bytes]:
+    return {parse_key(text, position=position) for position, text in enumerate(texts, 1)}
 
 
 def parse_key(text: str, *, position: int) -> bytes:
@@ -87,6 +96,17 @@ def verify(manifest: bytes, signature: Signature, trusted: Collection[bytes]) ->
         Ed25519PublicKey.from_public_bytes(signature.key).verify(signature.signature, manifest)
     except InvalidSignature:
         raise FetchError("its manifest was altered after it was signed") from None
+
+
+def provenance_of(manifest: bytes, signature: Signature) -> Provenance:
+    """Say who signed a manifest, trusted here or not: a later run may trust other keys."""
+    if not signature.key:
+        return UNSIGNED
+    try:
+        verify(manifest, signature, [signature.key])
+    except (FetchError, ValueError):
+        return UNSIGNED
+    return Provenance(signers=frozenset([signature.key]))
 
 
 def _read_private_key(path: Path) -> Ed25519PrivateKey:

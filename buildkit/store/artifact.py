@@ -10,6 +10,7 @@ import msgspec
 
 from ..model.errors import BuildkitError
 from ..model.records import Entry, Manifest, Package
+from .provenance import Provenance
 from .sealed import Unreadable
 
 OWN_FOLDER = ".buildkit"
@@ -26,6 +27,8 @@ class Artifact(msgspec.Struct, frozen=True):
     """The folder of its files."""
     identity: tuple[int, int] = (0, 0)
     """Tells this copy from one that is stored under the same key later."""
+    provenance: Provenance | None = None
+    """None if nobody knows where it came from."""
 
 
 class DamagedArtifact(BuildkitError):

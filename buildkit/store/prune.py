@@ -1,6 +1,6 @@
 """Measure the cache, and remove what was used longest ago without taking anything from a run in progress.
 
-A run holds a lock on each artifact and build tree that it uses, so the others can always go. The rest of the cache
+A run pins each artifact and locks each build tree that it uses, so the others can always go. The rest of the cache
 is pruned only while no run is in progress.
 """
 
@@ -58,7 +58,7 @@ def prune(
     oldest = time.time() - max_age_s if max_age_s is not None else -math.inf
 
     # Items only move while the lock is held. Deleting them takes long, and a new run need not wait for that.
-    with store.shared_with_group(), _trash(store) as trash, try_lock(store.runs_lock) as idle:
+    with store.shared_with_group(), _trash(store) as trash, try_lock(store.runs_lock) as idle, store.pins() as pinned:
         if idle and not dry_run:
             _sweep(store, trash)
         for number, item in enumerate(found):
@@ -69,8 +69,12 @@ def prune(
                 continue
             with ExitStack() as held:
                 try:
-                    path = _lock_of(store, item)
-                    free = held.enter_context(try_lock(path)) if path else idle
+                    if item.part == "store":
+                        free = f"{item.path.parent.name}/{item.path.name}" not in pinned
+                    elif item.part == "build":
+                        free = held.enter_context(try_lock(item.path.with_name(f"{item.path.name}.lock")))
+                    else:
+                        free = idle
                     if free and not dry_run:
                         move_or_remove(item.path, trash / str(number))
                 except (OSError, BuildkitError):
@@ -87,12 +91,6 @@ def _statuses(path: str | Path) -> Iterator[os.stat_result]:
             for name in (*folders, *files):
                 with suppress(OSError):  # a build may be changing it
                     yield os.lstat(f"{folder}/{name}")
-
-
-def _lock_of(store: Store, item: Item) -> Path | None:
-    if item.part == "store":
-        return store.lock_file(item.path.parent.name, item.path.name, "use")
-    return item.path.with_name(f"{item.path.name}.lock") if item.part == "build" else None
 
 
 @contextmanager
@@ -114,6 +112,6 @@ def _sweep(store: Store, trash: Path) -> None:
         with suppress(OSError):
             if path != trash and is_scratch(path):
                 move_or_remove(path, trash / path.name)
-    for path in store.runs_lock.parent.glob(f"*-{'[0-9a-f]' * 64}.use"):
+    for path in store.runs_lock.parent.glob(f"*-{'[0-9a-f]' * 64}.*"):
         with suppress(BuildkitError), try_lock(path):
             pass

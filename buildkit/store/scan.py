@@ -8,6 +8,8 @@ import stat
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from ..model.digests import file_digest
 from ..model.records import Entry
 from .files import CHUNK_BYTES, new_file, threads, write_all
@@ -16,18 +18,21 @@ from .sealed import Unreadable
 
 
 def scan(root: Path, built_in: BuildFolders) -> list[Entry]:
-    """List a tree. On the way the build's folders leave its text and links, and modes become 644 or 755."""
+    """List a tree. On the way the build's folders leave its text and links, and modes become `Entry.mode`.
+
+    A file is private if group and others cannot read it, or cannot enter a folder above it.
+    """
     entries: list[Entry] = []
     folder_mode = 0o755 | stat.S_IMODE(root.parent.stat().st_mode) & 0o2070  # a group that shares the cache may prune
+    open_root = bool(root.stat().st_mode & 0o011)  # otherwise the umask closed every folder, and that says nothing
 
-    def add_large(path: str, status: os.stat_result) -> None:
-        digest = file_digest(f"{root}/{path}")
-        entries.append(Entry(path, sha256=digest, size=status.st_size, executable=_executable(status)))
+    def add_large(entry: Entry) -> None:
+        entries.append(replace(entry, sha256=file_digest(f"{root}/{entry.path}")))
 
     with threads() as start:
-        folders = [""]
+        folders = [("", False)]
         while folders:
-            folder = folders.pop()
+            folder, closed = folders.pop()
             os.chmod(root / folder, folder_mode)
             names = os.listdir(root / folder)
             if folder and not names:
@@ -36,23 +41,21 @@ def scan(root: Path, built_in: BuildFolders) -> list[Entry]:
                 path = f"{folder}/{name}" if folder else name
                 status = os.lstat(file := f"{root}/{path}")
                 if stat.S_ISDIR(status.st_mode):
-                    folders.append(path)
+                    folders.append((path, closed or (open_root and not status.st_mode & 0o011)))
                 elif stat.S_ISLNK(status.st_mode):
                     entries.append(_link(file, path, built_in))
                 elif stat.S_ISREG(status.st_mode):
-                    if stat.S_IMODE(status.st_mode) not in (0o644, 0o755):
-                        os.chmod(file, 0o755 if _executable(status) else 0o644)
+                    executable, private = bool(status.st_mode & stat.S_IXUSR), closed or not status.st_mode & 0o044
+                    entry = Entry(path, size=status.st_size, executable=executable, private=private)
+                    if stat.S_IMODE(status.st_mode) != entry.mode:
+                        os.chmod(file, entry.mode)
                     if status.st_size > CHUNK_BYTES and not _may_be_text(file, status):
-                        start(partial(add_large, path, status))
+                        start(partial(add_large, entry))
                     else:
-                        entries.append(_small(file, path, status, built_in))
+                        entries.append(_small(file, entry, built_in))
                 else:
                     raise Unreadable(f"{path} is a device, a pipe or a socket")
     return sorted(entries, key=lambda entry: entry.path)
-
-
-def _executable(status: os.stat_result) -> bool:
-    return bool(status.st_mode & stat.S_IXUSR)
 
 
 def _may_be_text(file: str, status: os.stat_result) -> bool:
@@ -60,16 +63,16 @@ def _may_be_text(file: str, status: os.stat_result) -> bool:
         return status.st_size <= MAX_TEXT_BYTES and b"\0" not in source.read(4096)
 
 
-def _small(file: str, path: str, status: os.stat_result, built_in: BuildFolders) -> Entry:
+def _small(file: str, entry: Entry, built_in: BuildFolders) -> Entry:
     with open(file, "rb", buffering=0) as source:
         original = source.read()
     data = built_in.out_of_file(original)
     if relocate := data != original:
         os.unlink(file)  # it may be a hard link to a file that must not change
-        with new_file(file, executable=_executable(status)) as target:
+        with new_file(file, mode=entry.mode) as target:
             write_all(target, data)
     digest = hashlib.sha256(data).hexdigest()
-    return Entry(path, sha256=digest, size=len(data), executable=_executable(status), relocate=relocate)
+    return replace(entry, sha256=digest, size=len(data), relocate=relocate)
 
 
 def _link(file: str, path: str, built_in: BuildFolders) -> Entry:

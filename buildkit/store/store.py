@@ -1,4 +1,4 @@
-"""Artifacts by key, in `store/NAME/KEY/{manifest.json,files}` under the cache.
+"""Artifacts by key, in `store/NAME/KEY/{manifest.json,provenance.json,files}` under the cache.
 
 An artifact appears and leaves by one rename. Its digests are checked at every use, so the store needs no fsync:
 what a power cut tears is noticed like any other damage.
@@ -9,7 +9,8 @@ from __future__ import annotations
 import errno
 import os
 import stat
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -20,6 +21,8 @@ from ..model.records import Entry, Manifest, Package
 from ..model.report import Reporter
 from .artifact import Artifact, DamagedArtifact, check_record, is_name
 from .files import CHUNK_BYTES, check_file, move_or_remove, remove_tree, threads
+from .provenance import UNSIGNED, Provenance, combined, read_provenance, write_provenance
+from .runs import Run, pinned
 from .sealed import Unreadable, seal, unseal
 
 __all__ = ["Artifact", "DamagedArtifact", "Store"]
@@ -27,29 +30,44 @@ __all__ = ["Artifact", "DamagedArtifact", "Store"]
 _ELSEWHERE = "name a cache that you can write to with --cache-dir or BUILDKIT_CACHE_DIR"
 
 
+class Policy:
+    """What the store asks of the run that uses it. This one trusts every artifact, and knows of no secret."""
+
+    def trusts(self, provenance: Provenance) -> bool:
+        return True
+
+    def built_against(self, package: Package) -> Iterable[tuple[str, str]]:
+        """Return the name and key of each artifact that a build saw."""
+        return ()
+
+    def key_spellings(self) -> Collection[bytes]:
+        """Return the private signing key, in each form that a file may hold it in."""
+        return ()
+
+
 class Store:
-    def __init__(self, cache_dir: Path, reporter: Reporter) -> None:
+    def __init__(self, cache_dir: Path, reporter: Reporter, policy: Policy | None = None) -> None:
         self.cache_dir = cache_dir.absolute()
         self.root = self.cache_dir / "store"
         self.scratch_root = self.root / ".scratch"
         self.runs_lock = self.root / ".locks" / "runs"
         """Every run shares this lock."""
         self._reporter = reporter
-        self._pins: ExitStack | None = None
-        self._pinned: set[tuple[str, str]] = set()
+        self._policy = policy or Policy()
+        self._run: Run | None = None
+        self._served: dict[tuple[str, str], Provenance] = {}
+        self._readers = threading.Semaphore(8)  # each step of a plan has a thread, and open files are limited
 
     def has(self, name: str, key: str) -> bool:
-        """Whether there is an artifact with a sound manifest. This writes nothing."""
-        try:
-            self._read(name, key)
-        except (FileNotFoundError, NotADirectoryError, Unreadable):
-            return False
-        return True
+        """Whether there is an artifact that serves this run, with an intact manifest. This writes nothing."""
+        artifact = self._find(name, key)
+        return artifact is not None and self._serves(artifact)
 
     def get(self, name: str, key: str) -> Artifact | None:
         """Return an artifact by its manifest alone, and keep it from being pruned while the store is in use."""
         folder = self._folder(name, key)
-        self._pin(name, key)
+        if self._run:
+            self._run.pin(name, key)
         if not folder.exists():
             return None
         try:
@@ -58,9 +76,12 @@ class Store:
             why = error if isinstance(error, Unreadable) else "it is missing"
             self._reporter.warn(f"the cached manifest {folder / 'manifest.json'} is damaged: {why}")
             with lock(self.lock_file(name, key, "discard"), what=f"the cached {name}", reporter=self._reporter):
-                if not self.has(name, key):
+                if not self._find(name, key):
                     self._throw_away(folder)
             return None
+        if not self._serves(artifact):
+            return None
+        self._served[name, key] = artifact.provenance or UNSIGNED
         with suppress(OSError):
             os.utime(folder)
         return artifact
@@ -79,7 +100,12 @@ class Store:
         with ExitStack() as held:
             try:
                 path = self.lock_file(name, key, "build")
-                held.enter_context(lock(path, what=f"the build of {name}", reporter=self._reporter))
+                anchor = self._run.lock_file if self._run else None
+                held.enter_context(lock(path, what=f"the build of {name}", reporter=self._reporter, anchor=anchor))
+                # A lock file that a killed run left can be locked in a read-only cache too.
+                for folder in (self.root, self.root / name, self.scratch_root):
+                    if folder.exists() and not os.access(folder, os.W_OK):
+                        raise NotWritable(f"cannot write to {folder}")
             except NotWritable as error:
                 if not self.has(name, key):
                     message = f"the cache {self.cache_dir} is read-only, and has no {name} that fits this request"
@@ -97,14 +123,16 @@ class Store:
             try:
                 manifest = Manifest(package=package, entries=scan(folder / "files", built_in))
                 check_record(package, manifest.entries)
-                return self._publish(manifest, folder)
+                self._refuse_signing_key(manifest, folder / "files")
+                provenance = combined(filter(None, map(self._provenance, self._policy.built_against(package))))
+                return self._publish(manifest, folder, provenance)
             except Unreadable as error:
                 raise BuildError(f"cannot store what {package.name} built: {error}") from error
             except UnicodeEncodeError as error:
                 why = f"the name {error.object!r} is not UTF-8"
                 raise BuildError(f"cannot store what {package.name} built: {why}") from error
 
-    def adopt(self, manifest: Manifest, files: Path) -> Artifact:
+    def adopt(self, manifest: Manifest, files: Path, provenance: Provenance = UNSIGNED) -> Artifact:
         """Move files that were built elsewhere into the store, if they are exactly what the manifest says."""
         from .relocate import BuildFolders
         from .scan import scan
@@ -120,8 +148,8 @@ class Store:
                 raise FetchError(f"the artifact of {manifest.package.name} is damaged: {error}") from error
             for entry in set(manifest.entries).difference(found):
                 if entry.kind == "file":
-                    os.chmod(folder / "files" / entry.path, 0o755 if entry.executable else 0o644)
-            return self._publish(manifest, folder)
+                    os.chmod(folder / "files" / entry.path, entry.mode)
+            return self._publish(manifest, folder, provenance)
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
@@ -178,11 +206,17 @@ class Store:
         with self.shared_with_group(), ExitStack() as held:
             with suppress(NotWritable):
                 held.enter_context(lock(self.runs_lock, what="the cache", reporter=self._reporter, shared=True))
-            self._pins, self._pinned = held, set()
+            self._run = Run(self.runs_lock.parent, held, self._reporter)
             try:
                 yield
             finally:
-                self._pins = None
+                self._run = None
+
+    @contextmanager
+    def pins(self) -> Iterator[set[str]]:
+        """Yield `NAME/KEY` of each artifact that a run uses. No run adds one before the block ends."""
+        with lock(self.runs_lock.with_name("pins"), what="the cache", reporter=self._reporter):
+            yield pinned(self.runs_lock.parent)
 
     @contextmanager
     def shared_with_group(self) -> Iterator[None]:
@@ -201,12 +235,35 @@ class Store:
         with self.scratch() as folder:
             move_or_remove(path, folder / "old")
 
-    def _pin(self, name: str, key: str) -> None:
-        if self._pins is not None and (name, key) not in self._pinned:
-            self._pinned.add((name, key))
-            pin = lock(self.lock_file(name, key, "use"), what="the cache", reporter=self._reporter, shared=True)
-            with suppress(NotWritable):
-                self._pins.enter_context(pin)
+    def _find(self, name: str, key: str) -> Artifact | None:
+        try:
+            return self._read(name, key)
+        except (FileNotFoundError, NotADirectoryError, Unreadable):
+            return None
+
+    def _serves(self, artifact: Artifact) -> bool:
+        """Whether this run trusts it, and may read it: in a shared cache, a private file may be another user's."""
+        private = next((entry.path for entry in artifact.manifest.entries if entry.private), None)
+        if private and os.path.exists(path := artifact.root / private) and not os.access(path, os.R_OK):
+            return False
+        return self._policy.trusts(artifact.provenance or UNSIGNED)
+
+    def _provenance(self, dependency: tuple[str, str]) -> Provenance | None:
+        """A dependency that the store did not serve came from the prefix, and the store may still know of it."""
+        if dependency in self._served:
+            return self._served[dependency]
+        artifact = self._find(*dependency)
+        return (artifact.provenance or UNSIGNED) if artifact else None
+
+    def _refuse_signing_key(self, manifest: Manifest, files: Path) -> None:
+        if spellings := self._policy.key_spellings():
+            from .search import files_holding
+
+            if paths := files_holding(files, manifest.entries, spellings):
+                raise BuildError(
+                    f"cannot store what {manifest.package.name} built: the signing key is in {', '.join(paths)}",
+                    hints=["keep the key's file outside of every source folder"],
+                )
 
     def _folder(self, name: str, key: str) -> Path:
         if not is_name(name) or not is_name(key):
@@ -217,24 +274,29 @@ class Store:
         path = self._folder(name, key) / "manifest.json"
         try:
             identity = _identity(path)
-            manifest = unseal(path, Manifest)
+            with self._readers:
+                manifest, provenance = unseal(path, Manifest), read_provenance(path.parent)
         except PermissionError as error:
             raise BuildkitError(f"cannot read {path}: {error.strerror}", hints=[_ELSEWHERE]) from error
         check_record(manifest.package, manifest.entries)
         if (manifest.package.name, manifest.package.key) != (name, key):
             raise Unreadable("it describes another artifact")
-        return Artifact(manifest, path.with_name("files"), identity)
+        return Artifact(manifest, path.with_name("files"), identity, provenance)
 
-    def _publish(self, manifest: Manifest, folder: Path) -> Artifact:
+    def _publish(self, manifest: Manifest, folder: Path, provenance: Provenance) -> Artifact:
         name, key = manifest.package.name, manifest.package.key
         (folder / "manifest.json").write_bytes(seal(manifest))
+        write_provenance(folder, provenance)
         identity = _identity(folder / "manifest.json")
         place = self._folder(name, key)
         place.parent.mkdir(exist_ok=True)
         while (earlier := self.get(name, key)) is None:
+            if (stored := self._find(name, key)) and not self._serves(stored):
+                self.discard(stored)
             try:
                 os.rename(folder, place)
-                return Artifact(manifest, place / "files", identity)
+                self._served[name, key] = provenance
+                return Artifact(manifest, place / "files", identity, provenance)
             except OSError as error:
                 if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
                     raise

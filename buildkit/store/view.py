@@ -21,7 +21,7 @@ def link_into(artifact: Artifact, view: Path) -> None:
             continue
         remove_tree(place := f"{view}/{entry.path}")
         if entry.relocate:
-            with new_file(place, executable=entry.executable) as target:
+            with new_file(place, mode=entry.mode) as target:
                 write_all(target, for_prefix(read_checked(artifact, entry), entry.path, view))
         else:
             os.symlink(entry.target or f"{artifact.root}/{entry.path}", place)

@@ -27,6 +27,8 @@ def check_status(response: requests.Response, *, login: str, reason: str = "") -
     message = f"the server answered {response.status_code} {reason or response.reason}"
     if response.status_code in (404, 410):
         raise FileNotFoundError(message)
-    if response.status_code >= 500:
-        raise ConnectionError(message)
+    if response.status_code >= 500 or response.status_code in (408, 429):
+        from requests import HTTPError
+
+        raise HTTPError(message, response=response)
     raise FetchError(message, hints=[login] if response.status_code in (401, 403) else [])

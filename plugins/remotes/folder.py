@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import stat
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     import requests
 
 _ABANDONED_AFTER_S = 24 * 3600
+_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 
 class Folder(Remote):
@@ -46,17 +48,30 @@ class Folder(Remote):
     def write(self, name: str, file: Path) -> None:
         import shutil
 
-        self._folder.mkdir(parents=True, exist_ok=True)
+        for folder in reversed((self._folder, *self._folder.parents)):
+            if not folder.is_dir():
+                folder.mkdir(mode=0o775, exist_ok=True)
         self._remove_abandoned()
         partial = self._folder / f".{os.urandom(8).hex()}.partial"
         try:
-            with file.open("rb") as source, partial.open("xb") as copy:
+            with file.open("rb") as source, open(os.open(partial, _NEW_FILE, 0o664), "wb") as copy:
                 shutil.copyfileobj(source, copy, PIECE_BYTES)
                 copy.flush()
                 os.fsync(copy.fileno())
             partial.replace(self._folder / name)
         finally:
             partial.unlink(missing_ok=True)
+
+    def open_to_all(self, name: str) -> str:
+        places = {self._folder.absolute(), self._folder.resolve()}
+        file = (self._folder / name).resolve()
+        places |= {file, file.parent}
+        for path in sorted(places.union(*(place.parents for place in places))):
+            mode = path.stat().st_mode
+            # The sticky bit keeps others from replacing a folder of ours, but not from adding an artifact.
+            if mode & stat.S_IWOTH and (path in places or not mode & stat.S_ISVTX):
+                return str(path)
+        return ""
 
     def names(self, prefix: str) -> Iterable[str]:
         return [name for name in os.listdir(self._folder) if name.startswith(prefix)]

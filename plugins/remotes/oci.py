@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 _MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
 _URL = r"[^:]+://(?P<host>[\w.-]+|\[[0-9a-f:]+\])(?P<port>:\d+)?(?P<repository>(/[a-z0-9]+((\.|__?|-+)[a-z0-9]+)*)+)/*"
+# urllib3 keeps the connect time-out while it sends a body, and a registry may take minutes to commit a large blob.
+_UPLOAD_SECONDS = (120, 900)
 _LOOPBACK = r"localhost|127(\.\d+){3}|\[::1\]"
 
 
@@ -112,6 +114,7 @@ class Registry(Remote):
         stream: bool = False,
     ) -> requests.Response:
         url = urljoin(self._base, path)
+        timeout = _UPLOAD_SECONDS if body else None
 
         def authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
             if self._authorization and url.startswith(self._origin):  # An upload may be sent on to another host.
@@ -121,7 +124,9 @@ class Registry(Remote):
         def send() -> requests.Response:
             if body:
                 body.seek(0)
-            return self.session().request(method, url, headers=headers, data=body, stream=stream, auth=authorize)
+            return self.session().request(
+                method, url, headers=headers, data=body, stream=stream, auth=authorize, timeout=timeout
+            )
 
         response = send()
         # Tokens expire, and each is for one scope: the one that pulled cannot push.

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from buildkit import FetchError, Refused, Remote
 
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     import requests
     from mypy_boto3_s3 import S3Client
 
+_ATTEMPTS = 3
+_MAX_WAIT_SECONDS = 60
 _ACCESS = (
     "check AWS_PROFILE or AWS_ACCESS_KEY_ID; reading takes s3:GetObject and s3:ListBucket, and pushing s3:PutObject"
 )
@@ -75,7 +77,7 @@ class Bucket(Remote):
             status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
             if error.response.get("Error", {}).get("Code") == "NoSuchKey":
                 raise FileNotFoundError(str(error)) from error
-            if status >= 500:
+            if status >= 500 or status == 429:
                 raise ConnectionError(str(error)) from error
             raise FetchError(str(error), hints=[_ACCESS] if status == 403 else []) from error
         except (BotoCoreError, HTTPError) as error:
@@ -97,6 +99,17 @@ def _make_client() -> S3Client:
         signature_version=None if session.get_credentials() else botocore.UNSIGNED,
     )
     try:
-        return cast("S3Client", session.create_client("s3", config=config))
+        client = cast("S3Client", session.create_client("s3", config=config))
     except ValueError as error:
         raise FetchError(str(error), hints=["AWS_ENDPOINT_URL starts with https:// or http://"]) from error
+    client.meta.events.register_first("needs-retry.s3", _asked_wait)
+    return client
+
+
+def _asked_wait(response: Any, attempts: int, **_: Any) -> Any:
+    """Return the seconds that a busy server asks for, which botocore ignores. None leaves the choice to botocore."""
+    if response and response[0].status_code in (429, 503) and attempts < _ATTEMPTS:
+        seconds = response[0].headers.get("Retry-After", "")
+        if seconds.isdecimal() and int(seconds) <= _MAX_WAIT_SECONDS:
+            return int(seconds)
+    return None

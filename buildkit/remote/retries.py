@@ -1,0 +1,67 @@
+"""Repeat a transfer that broke off. A build would cost far more."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+from ..fetch.retry import MAX_WAIT_SECONDS, retry_after
+from ..model.places import Remote
+
+T = TypeVar("T")
+_ATTEMPTS = 3
+
+
+class BrokenOff(OSError):
+    """An answer began, and did not end."""
+
+
+@contextmanager
+def reading(remote: Remote, name: str) -> Iterator[Iterable[bytes]]:
+    """Like `Remote.read`. The clients repeat a request that gets no answer, so only a broken answer is marked."""
+    begun = False
+    try:
+        with remote.read(name) as pieces:
+            begun = True
+            yield pieces
+    except FileNotFoundError:
+        raise
+    except OSError as error:
+        if begun or (remote.network and _is_broken_body(error)):
+            raise BrokenOff(error.strerror or str(error)) from error
+        raise
+
+
+def download(remote: Remote, attempt: Callable[[], T]) -> T:
+    """Call a function that reads through `reading`, until it gets a whole answer."""
+    from .archive import Truncated
+
+    # An answer that states no length ends in the same way whether or not it is whole.
+    passing = (BrokenOff, Truncated) if remote.network else (BrokenOff,)
+    for _ in range(_ATTEMPTS - 1):
+        with suppress(*passing):
+            return attempt()
+    return attempt()
+
+
+def upload(remote: Remote, file: Path) -> None:
+    """A write is atomic, so one that a network or a busy server broke off can simply be repeated."""
+    for pause_s in range(1, _ATTEMPTS if remote.network else 1):
+        try:
+            return remote.write(file.name, file)
+        except OSError as error:
+            asked_s = retry_after(getattr(getattr(error, "response", None), "headers", {}))
+            if asked_s > MAX_WAIT_SECONDS:
+                raise
+        time.sleep(max(pause_s, asked_s))
+    return remote.write(file.name, file)
+
+
+def _is_broken_body(error: OSError) -> bool:
+    """A remote may read a whole answer before the file itself, as a registry does for its manifest."""
+    from requests.exceptions import ChunkedEncodingError
+
+    return isinstance(error, ChunkedEncodingError)
