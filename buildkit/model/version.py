@@ -1,7 +1,13 @@
 """Versions as upstreams and users spell them.
 
-PEP 440 reads `2.27.7-1` as a post-release and `0.11b` as a beta, which they are not. Here only the leading numbers
-(and a `.postN`) order a version, so that a nightly `2.9.0.dev20250801+cu128` is 2.9.0.
+They order as pip orders them, with these exceptions:
+
+- A bound has only the precision that it is written with: `12` is any 12.x, and 12.9.86 is `<=12.9`.
+- NCCL's `2.27.7-1` and AOTriton's `0.11b` are the releases 2.27.7 and 0.11, not a post-release and a beta.
+- A nightly or a source build of torch, such as `2.9.0.dev20250801+cu128` or `2.5.0a0+vendor`, meets a range as its
+  release does.
+
+`packaging` is slow to import, so it is asked only where the numbers alone do not decide.
 """
 
 from __future__ import annotations
@@ -9,26 +15,31 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from .errors import Refused
 
-_NUMBERS = re.compile(r"v?(\d{1,12}(?:\.\d{1,12})*)(?:\.post(\d{1,12}))?", re.IGNORECASE | re.ASCII)
+if TYPE_CHECKING:
+    import packaging.version
+
+_NUMBERS = re.compile(r"v?(\d{1,12}(?:\.\d{1,12})*)", re.IGNORECASE | re.ASCII)
+_UPSTREAM_SUFFIX = re.compile(r"-\d+|[a-z]", re.ASCII)
+_NIGHTLY_SUFFIX = re.compile(r"\.dev20\d{6}(\+.*)?|a0\+.*", re.ASCII)
 _CLAUSE = re.compile(r"(===?|!=|~=|>=|<=|>|<|=|@)?\s*([A-Za-z0-9][\w.+*-]*)", re.ASCII)
 NAME = re.compile(r"[a-z0-9][a-z0-9+-]{0,63}")
 
 
 @functools.total_ordering
 class Version:
-    """A version that compares by its numbers and prints as it was written. A bare commit has no numbers."""
+    """A version that prints as it was written. A bare commit has no numbers."""
 
     def __init__(self, text: str) -> None:
         match = _NUMBERS.match(text)
         self.text = text
-        self.numbers: tuple[int, ...] = ()
-        if match:
-            self.numbers = tuple(int(part) for part in [*match[1].split("."), match[2]] if part is not None)
+        self.numbers: tuple[int, ...] = tuple(map(int, match[1].split("."))) if match else ()
+        self._suffix = text[match.end() :].lower() if match else ""
 
     @property
     def major(self) -> int:
@@ -46,27 +57,63 @@ class Version:
     def _satisfies(self, operator: str, text: str, aliases: Sequence[str]) -> bool:
         if operator == "!=":
             return not self._satisfies("==", text, aliases)
-        if operator == "==":
-            if _plain(text) in map(_plain, (self.text, *aliases)):
-                return True
-            if not _NUMBERS.fullmatch(text):
-                return False
-        bound = Version(text).numbers
-        if not self.numbers:
+        if operator == "==" and _plain(text) in map(_plain, (self.text, *aliases)):
+            return True
+        other = Version(text)
+        bound = other.numbers
+        if not self.numbers or not bound:
             return False
-        # Compare only as many numbers as the bound has: 12.9.86 is `<=12.9` and is not `>12.9`.
+        if operator == "==" and other._suffix:
+            # Our reading drops upstream's suffixes and local labels, so only their own spelling matches those.
+            return "+" not in text and str(other._standard()) != "0" and self._rank == other._rank
         mine = (self.numbers + (0,) * len(bound))[: len(bound)]
-        if operator == "~=":
-            return mine >= bound and mine[:-1] == bound[:-1]
-        return {"==": mine == bound, ">=": mine >= bound, "<=": mine <= bound, ">": mine > bound, "<": mine < bound}[
-            operator
-        ]
+        if operator == "~=" and mine[:-1] != bound[:-1]:
+            return False
+        order = (mine > bound) - (mine < bound)
+        if not order and other._suffix and not _UPSTREAM_SUFFIX.fullmatch(other._suffix):
+            order = (other._rank < self._rank) - (self._rank < other._rank)
+        elif self._release == other._release and self._is_before_release:
+            # 2.0.0rc1 comes before 2.0.0, yet is one of the 2.0.x. As with pip, `<2.0.0` leaves it out too.
+            return operator == "<=" or (operator == "==" and len(bound) < len(self.numbers))
+        return {"==": order == 0, "<=": order <= 0, ">": order > 0, "<": order < 0}.get(operator, order >= 0)
+
+    @property
+    def _release(self) -> tuple[int, ...]:
+        """The numbers without trailing zeros."""
+        numbers = self.numbers
+        while len(numbers) > 1 and not numbers[-1]:
+            numbers = numbers[:-1]
+        return numbers
+
+    @property
+    def _rank(self) -> tuple[tuple[int, ...], packaging.version.Version]:
+        return self._release, self._standard()
+
+    @property
+    def _is_before_release(self) -> bool:
+        if not self._suffix or self._suffix.startswith(("+", ".post")) or _NIGHTLY_SUFFIX.fullmatch(self._suffix):
+            return False
+        return self._standard() < Version("0")._standard()
+
+    def _standard(self) -> packaging.version.Version:
+        """Return the suffix as pip reads it, on the release 0."""
+        from packaging.version import Version as Standard
+
+        suffix = "" if _UPSTREAM_SUFFIX.fullmatch(self._suffix) else self._suffix
+        try:
+            return Standard("0" + suffix.partition("+")[0])
+        except ValueError:
+            return Standard("0")
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Version) and self.text == other.text
 
     def __lt__(self, other: Version) -> bool:
-        return (self.numbers, self.text) < (other.numbers, other.text)
+        if self._release != other._release or self.text == other.text:
+            return self._release < other._release
+        if (self._suffix or other._suffix) and self._standard() != other._standard():
+            return self._standard() < other._standard()
+        return (len(self.text), self.text) < (len(other.text), other.text)  # so that -9 comes before -10
 
     def __hash__(self) -> int:
         return hash(self.text)

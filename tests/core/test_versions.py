@@ -1,4 +1,7 @@
+import itertools
+
 import pytest
+from packaging.specifiers import Specifier
 
 from buildkit.model.errors import Refused
 from buildkit.model.pins import Release
@@ -21,6 +24,13 @@ from buildkit.model.version import Requirement, Version
         ("3.0", "~=2.27", False),
         ("2.27.7", "!=2.27", False),
         ("0.0.32.post2", ">0.0.32.post1", True),
+        ("0.0.32.post2", "==0.0.32", True),
+        ("1.0.post1", ">=1.0.1", False),
+        ("1.0.post1", "==1.0.1", False),
+        ("2.0.0rc1", ">=2", False),
+        ("2.0.0rc1", "2", True),
+        ("0.11b", ">=0.11", True),
+        ("0.11", "<=0.11b", True),
     ],
 )
 def test_ranges_compare_the_base_release(version, wanted, matches):
@@ -47,3 +57,15 @@ def test_a_package_may_be_written_as_for_pip_conda_or_spack(typed):
 def test_what_is_no_package_is_refused(typed):
     with pytest.raises(Refused, match="cannot read"):
         Requirement.parse(typed)
+
+
+def test_versions_sort_as_pip_sorts_them():
+    ordered = ["1.0.dev1", "1.0a1", "1.0b2", "1.0rc1", "1.0rc10", "1.0", "1.0.post1", "1.0.post10", "1.0.1", "1.10"]
+    assert [str(version) for version in sorted(map(Version, reversed(ordered)))] == ordered
+
+
+def test_whole_versions_meet_ranges_as_they_do_for_pip():
+    texts = ["1.9.9", "2.0.0.dev3", "2.0.0a1", "2.0.0rc1", "2.0.0rc2", "2.0.0", "2.0.1rc1", "2.0.1", "2.1.0.post1"]
+    for text, operator, bound in itertools.product(texts, ("==", "!=", ">=", "<=", ">", "<", "~="), texts[:-1]):
+        expected = Specifier(operator + bound).contains(text, prereleases=True)
+        assert Version(text).matches(operator + bound) == expected, (text, operator, bound)
