@@ -14,6 +14,10 @@ from .errors import Refused, suggest
 
 T = TypeVar("T")
 MAX_DOCUMENT_BYTES = 4 * 1024**2
+MAX_KEY_PARTS = 16
+# The parser's time and memory grow with the square of a dotted key's length.
+_KEY_PART = r"""[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*"""
+_LONG_KEY = rf"\.(?:{_KEY_PART}\.){{{MAX_KEY_PARTS - 1}}}"
 _PASTED = "text pasted from a page may bring curly quotes, no-break spaces or ``` lines with it"
 _TYPES = {"str": "a string", "array": "a list", "object": "a table", "int": "a whole number", "float": "a number"}
 
@@ -35,6 +39,10 @@ def read_toml(path: Path, *, parse_float: Callable[[str], Any] = float) -> dict[
         if len(text) > MAX_DOCUMENT_BYTES:
             raise Refused(
                 f"{path} is larger than the limit of {MAX_DOCUMENT_BYTES >> 20} MiB", hints=["is it the right file?"]
+            )
+        if any(line.count(".") >= MAX_KEY_PARTS and re.search(_LONG_KEY, line) for line in text.split("\n")):
+            raise Refused(
+                f"{path} has a dotted key past the limit of {MAX_KEY_PARTS} parts", hints=["is it the right file?"]
             )
         return tomllib.loads(text, parse_float=parse_float)
     except OSError as error:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import platformdirs
 
-from ..model.documents import check_schema, read_toml
+from ..model.documents import MAX_DOCUMENT_BYTES, check_schema, read_toml
 from ..model.errors import Refused, suggest
 from ..model.version import canonical_name
 from . import values
@@ -59,12 +62,13 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     environ: Mapping[str, str] = {}
     given_by: dict[str, str] = {}
     """For each setting that is not at its default, the flag, variable or file that set it."""
+    warnings: list[str] = []
+    """About tables that look as if they were meant for buildkit, and are not read."""
 
 
+_PATHS = ("prefix", "cache-dir", "build-dir", "cuda-home", "rocm-home", "sources", "signing-key")
 READERS: dict[str, Reader] = {
-    **dict.fromkeys(
-        ("prefix", "cache-dir", "build-dir", "cuda-home", "rocm-home", "sources", "signing-key"), values.path
-    ),
+    **dict.fromkeys(_PATHS, values.literal_path),
     **dict.fromkeys(("python", "cc", "cxx", "compile-cache", "farm", "farm-token", "key-salt"), values.unquoted),
     **dict.fromkeys(("cuda", "rocm"), values.release),
     **dict.fromkeys(("memory", "compile-cache-size"), values.size),
@@ -85,18 +89,20 @@ def load_settings(
 ) -> Settings:
     """Read every layer, weakest first. `flags` has the settings' names, with None for those not given."""
     layers = _Layers()
-    project = Project(file=_project_file(config, environ))
+    warnings: list[str] = []
+    project = Project(file=_project_file(config, environ, warnings))
     matrix: dict[str, Any] = {}
     user_files = [folder / "buildkit.toml" for folder in filter(None, [_users(platformdirs.user_config_path)])]
     for file in (*filter(os.path.isfile, (SITE_FILE, *user_files)), *filter(None, [project.file])):
         layer = {}
-        for key, value in _top_level(file):
+        for key, value in _top_level(file, warnings):
             if key in TABLES:
                 project.add(key, value, file=file)
             elif key == "matrix":
                 matrix = values.read(_matrix, value, where=f"{file}: matrix")
             else:
-                layer[key] = (value, f"{file}: {key}", str(file))
+                where = f"{file}: {key}"
+                layer[key] = (values.read(partial(_expanded, key, environ), value, where=where), where, str(file))
         layers.add(layer, folder=file.parent)
     if not flags.get("jobs") and not environ.get("BUILDKIT_JOBS"):
         layers.add({"jobs": (environ.get("MAX_JOBS"), "MAX_JOBS", "MAX_JOBS")}, folder=Path())
@@ -114,7 +120,9 @@ def load_settings(
     if "cache_dir" not in found:
         found["cache_dir"] = _default_cache()
     found.setdefault("build_dir", found["cache_dir"] / "build")
-    return Settings(**found, matrix=matrix, project=project, environ=environ, given_by=layers.given_by)
+    return Settings(
+        **found, matrix=matrix, project=project, environ=environ, given_by=layers.given_by, warnings=warnings
+    )
 
 
 class _Layers:
@@ -141,31 +149,73 @@ class _Layers:
             self.found[key], self.given_by[key] = value, source
 
 
-def _project_file(config: Path | None, environ: Mapping[str, str]) -> Path | None:
+def _expanded(key: str, environ: Mapping[str, str], value: Any) -> Any:
+    """Expand the variables in a file's paths. A URL's `$` may be part of a password, and stays."""
+
+    def if_local(place: str) -> str:
+        return place if re.match(r"(?!file:)[A-Za-z][\w+.-]*:", place) else values.expanded(place, environ)
+
+    if key in (*_PATHS, "python", "cc", "cxx"):
+        return values.expanded(value, environ)
+    if key == "remotes":
+        return [if_local(place) for place in values.items(value)]
+    if key == "mirrors":
+        return {start: if_local(place) for start, place in values.mapping(value).items()}
+    return value
+
+
+def _project_file(config: Path | None, environ: Mapping[str, str], warnings: list[str]) -> Path | None:
     if named := config or environ.get("BUILDKIT_CONFIG"):
         return Path(os.path.abspath(named))
-    if os.path.isfile("buildkit.toml"):
-        return Path("buildkit.toml").absolute()
-    pyproject = Path("pyproject.toml").absolute()
-    return pyproject if os.path.isfile(pyproject) and b"tool.buildkit" in pyproject.read_bytes() else None
+    own, pyproject = Path("buildkit.toml").absolute(), Path("pyproject.toml").absolute()
+    if not os.path.isfile(own):
+        return pyproject if _has_our_table(pyproject, warnings) else None
+    with suppress(Refused):  # its faults are another tool's to report
+        if _has_our_table(pyproject, []):
+            warnings.append(f"[tool.buildkit] of {pyproject} is not read, because {own.name} is beside it")
+    return own
 
 
-def _top_level(file: Path) -> Iterator[tuple[str, Any]]:
+def _has_our_table(pyproject: Path, warnings: list[str]) -> bool:
+    # A file that never names us is not parsed, so a fault in it stops nothing.
+    if not os.path.isfile(pyproject) or not os.access(pyproject, os.R_OK):
+        return False
+    with pyproject.open("rb") as file:
+        if b"buildkit" not in file.read(MAX_DOCUMENT_BYTES):
+            return False
+    document = read_toml(pyproject)
+    if isinstance(tools := document.get("tool"), dict) and "buildkit" in tools:
+        return True
+    warnings += _misplaced(pyproject, document, ["buildkit"])
+    return False
+
+
+def _misplaced(pyproject: Path, document: Mapping[str, Any], names: Iterable[str]) -> list[str]:
+    return [f"{pyproject}: [{name}] is not read: ours go under [tool.buildkit]" for name in names if name in document]
+
+
+def _top_level(file: Path, warnings: list[str]) -> Iterator[tuple[str, Any]]:
     # As text, `cuda = 12.10` keeps its last digit.
     document = read_toml(file, parse_float=str)
-    if file.name == "pyproject.toml" or "tool" in document:
+    known = (*READERS, *TABLES, "matrix")
+    if file.name == "pyproject.toml":
+        warnings += _misplaced(file, document, ["buildkit", *known])
         tools = document.get("tool")
         document = tools.get("buildkit", {}) if isinstance(tools, dict) else {}
         if not isinstance(document, dict):
             raise Refused(f"{file}: tool.buildkit: expected a table")
     check_schema(document, where=str(file))
-    known = (*READERS, *TABLES, "matrix")
+    seen = set()
     for name, value in document.items():
         key = canonical_name(name)
+        if key in seen:
+            raise Refused(f"{file}: {key} stands twice, in two spellings", hints=["remove one of them"])
+        seen.add(key)
         if key in known:
             yield key, value
         elif key != "schema":
-            raise Refused(f"{file}: unknown key {name!r}", hints=suggest(name, known))
+            tool = ["[tool.NAME] belongs in a file named pyproject.toml; here, our keys stand at the top level"]
+            raise Refused(f"{file}: unknown key {name!r}", hints=tool if key == "tool" else suggest(name, known))
 
 
 def _matrix(value: Any) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +27,32 @@ def unquoted(value: Any) -> str:
 
 
 def path(value: Any) -> Path:
+    """Read a path of a file, where no shell has expanded `$HOME`."""
+    return literal_path(expanded(value))
+
+
+def literal_path(value: Any) -> Path:
+    """Read a path of a flag or a variable. A `$` that is left in it is part of a name."""
     if not text(value):
         raise Refused("the path is empty", hints=['for the folder of this file, write "."'])
     return Path(os.path.expanduser(text(value)))
+
+
+def expanded(value: Any, environ: Mapping[str, str] = os.environ) -> str:
+    """Fill in `~`, `$NAME` and `${NAME}`, or refuse. `$$` is a dollar sign."""
+    if (word := text(value)).startswith("~") and os.path.expanduser(word) == word:
+        raise Refused(f"{word.partition('/')[0]} is no user's home folder", hints=["for a name with a ~, write ./~"])
+    if "$" in word:
+        from string import Template
+
+        hints = ["write $NAME or ${NAME} for a variable, and $$ for a dollar sign"]
+        try:
+            word = Template(word).substitute({name: item for name, item in environ.items() if item})
+        except KeyError as error:
+            raise Refused(f"the variable {error.args[0]} is empty or not set", hints=hints) from None
+        except ValueError:
+            raise Refused("no variable's name follows the $", hints=hints) from None
+    return word
 
 
 def boolean(value: Any) -> bool:
@@ -81,7 +104,7 @@ def names(value: Any) -> list[str]:
 
 def requirements(value: Any) -> list[str]:
     """Read packages. A comma or a space that belongs to a version range does not separate."""
-    return items(value, separator=r"(?<![=<>@\s])[,;\s]+(?=[A-Za-z]|$)|^[,;\s]+")
+    return items(value, separator=r"(?<![=<>@,;\s])[,;\s]+(?=[A-Za-z]|$)|^[,;\s]+")
 
 
 def mapping(value: Any) -> dict[str, str]:

@@ -100,3 +100,41 @@ def test_a_mistake_names_the_file_the_key_and_the_fix(load, text, words):
         load(text)
     for word in ["buildkit.toml", *words]:
         assert word in str(refusal.value)
+
+
+@pytest.mark.parametrize("header", ["[tool.buildkit]", '[tool."buildkit"]', "[ tool . buildkit ]", "[tool]\nbuildkit."])
+def test_our_table_is_found_however_it_is_spelt(project, header):
+    project.write({"pyproject.toml": header.replace("]", "]\n") + "jobs = 'many'\n"})
+    assert "whole number" in project.run("list").stderr
+
+
+@pytest.mark.parametrize(
+    ("files", "exit_code", "words"),
+    [
+        ({"buildkit.toml": "[tool.taplo]"}, 2, "unknown key 'tool'"),
+        ({"buildkit.toml": "cache-dir = 'a'\ncache_dir = 'b'"}, 2, "stands twice"),
+        ({"buildkit.toml": "", "pyproject.toml": "[tool.buildkit]"}, 0, "is not read"),
+        ({"pyproject.toml": "[tool.buildkit]\n[recipes.a]"}, 0, "[recipes] is not read"),
+        ({"pyproject.toml": "[buildkit]"}, 0, "[buildkit] is not read"),
+        ({"buildkit.toml": "a" + ".a" * 100_000 + " = 1"}, 2, "limit"),
+        ({"buildkit.toml": "[a" + " . 'a'" * 50_000 + "]"}, 2, "limit"),
+        ({"buildkit.toml": "packages = 'a" + "," * 200_000 + "!'"}, 2, "cannot read"),
+        ({"buildkit.toml": "prefix = '$NOT_SET_HERE/x'"}, 2, "NOT_SET_HERE is empty or not set"),
+        ({"buildkit.toml": "remotes = ['$(pwd)/x']"}, 2, "$$"),
+        ({"buildkit.toml": "[external.a]\nprefix = '~nobody-here/x'"}, 2, "home folder"),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_nothing_in_a_file_is_ignored_or_misread_in_silence(project, files, exit_code, words):
+    project.write(files)
+    result = project.run("list")
+    assert (result.exit_code, words in result.stderr) == (exit_code, True), result.stderr[:500]
+
+
+def test_a_files_paths_take_variables_and_a_flags_do_not(project):
+    project.write({"src/share/a": "a"})
+    project.configure(prefix="$HOME/a$$b", recipes={"a": {"version": "1", "build": "copy", "path": "${HOME}/src"}})
+    del project.env["BUILDKIT_PREFIX"]
+    project.env["HOME"] = str(project.root)
+    for flags, name in (([], "a$b"), (["--prefix", "$HOME"], "$HOME")):
+        assert project.run("install", "a", "--dry-run", "--json", *flags).json()["prefix"] == str(project.root / name)
