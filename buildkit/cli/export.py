@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from ..engine import export
+from ..engine.lock import lock_project
 from . import common
 from .output import table
 from .plans import announce, print_plan
@@ -47,9 +48,12 @@ def wheel(out: Path, dry_run: bool, **given: Any) -> None:
 @click.option("--update", is_flag=True, help="Choose versions and look up tags and digests afresh.")
 @common.base_flags
 def lock(update: bool, **given: Any) -> None:
-    """Pin every version, source and digest in buildkit.lock."""
+    """Pin every version, source and digest in buildkit.lock.
+
+    With SPECs, the other packages stay as they are locked.
+    """
     request = common.take_request(given)
-    path, written = export.lock_project(common.open_session(given), request, update=update)
+    path, written = lock_project(common.open_session(given), request, update=update)
     click.echo(f"Locked in {path}:")
     click.echo(table(((package.name, package.version) for package in written.packages), indent="  "))
 

@@ -1,4 +1,4 @@
-"""The commands that write something other than a prefix: wheels, the lock file, and a folder of sources."""
+"""The commands that write something other than a prefix: wheels, and a folder of sources."""
 
 from __future__ import annotations
 
@@ -8,10 +8,6 @@ from pathlib import Path
 
 from ..model.errors import Refused, refuse_all
 from ..model.plan import Plan, Request
-from ..resolve.locking import lock_of
-from ..resolve.releases import portable
-from ..settings.lockfile import Lock, lock_path, read_lock, write_lock
-from ..settings.project import Adjustment
 from .schedule import Schedule, make_schedule
 from .session import Session
 from .supply import gather_checked
@@ -45,21 +41,6 @@ def export_wheels(session: Session, request: Request, plan: Plan, out: Path) -> 
                 draft = Path(shutil.copyfile(artifact.root / wheel, out / f".{wheel.name}.part"))
                 written.append(draft.replace(out / wheel.name))
     return written
-
-
-def lock_project(session: Session, request: Request, *, update: bool) -> tuple[Path, Lock]:
-    """Write the lock file. What it pins already stays, unless `update`."""
-    path = lock_path(session.settings.project.file)
-    before = read_lock(path)  # a newer format is refused here, and so never overwritten
-    with session.store.in_use(), session.fetcher() as fetcher:
-
-        def look_up(name: str, table: Adjustment) -> str:
-            known = before.digest(name, portable(table.git or table.url[0]), table.tag) if before and not update else ""
-            return known or (fetcher.commit(table.git, table.tag) if table.git else fetcher.digest(table.url))
-
-        lock = lock_of(session.plan(request, bare=True, pinner=look_up, fresh=update))
-    write_lock(path, lock)
-    return path, lock
 
 
 def export_sources(session: Session, request: Request, out: Path) -> Plan:

@@ -16,9 +16,9 @@ from ..registry import Registry
 from ..resolve.context import Context
 from ..resolve.declared import DeclaredRecipe
 from ..resolve.planner import make_plan
-from ..resolve.releases import Pinner
+from ..resolve.releases import LookUp
 from ..settings.load import Settings
-from ..settings.lockfile import lock_path, read_lock
+from ..settings.lockfile import Lock, lock_path, read_lock
 from ..store.store import DamagedArtifact, Store
 from .policy import RunPolicy
 
@@ -36,6 +36,8 @@ class Session:
         self.store = Store(settings.cache_dir, reporter, self._policy)
         self.prefix = Prefix(settings.prefix, reporter)
         self._discarded: set[str] = set()
+        while settings.warnings:  # once, though a run may make several sessions
+            reporter.warn(settings.warnings.pop(0))
 
     @functools.cached_property
     def registry(self) -> Registry:
@@ -89,12 +91,12 @@ class Session:
         installed: Mapping[str, Package] | None = None,
         damaged: frozenset[str] = frozenset(),
         bare: bool = False,
-        pinner: Pinner | None = None,
-        fresh: bool = False,
+        pinner: LookUp | None = None,
+        lock: Lock | None = None,
     ) -> Plan:
-        """Resolve a request, by default as for an empty prefix. With `fresh` the lock file is ignored."""
+        """Resolve a request, by default as for an empty prefix. `lock` stands in for the lock file."""
         path = lock_path(self.settings.project.file)
-        lock = None if fresh else read_lock(path)
+        lock = lock or read_lock(path)
         if request.locked and not lock:
             raise Refused(f"--locked needs {path}, which does not exist", hints=["run `buildkit lock` first"])
         context = Context(
@@ -114,7 +116,7 @@ class Session:
         if request.locked and lock:
             from ..resolve.locking import drift
 
-            if drifted := list(drift(lock, plan, whole=not request.specs)):
+            if drifted := list(drift(lock, plan, path.parent, whole=not request.specs)):
                 raise Refused(
                     f"the request has drifted from {path}",
                     details=drifted,

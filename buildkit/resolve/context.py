@@ -16,9 +16,9 @@ from ..model.version import Requirement
 from ..registry import Registry
 from ..settings import values
 from ..settings.load import Settings
-from ..settings.lockfile import Lock
+from ..settings.lockfile import Lock, LockedFile, lock_path
 from ..settings.project import Adjustment
-from .releases import Pinner, portable
+from .releases import LookUp, Pinner, portable
 from .target import choose_target, stack_set
 
 
@@ -35,7 +35,7 @@ class Context:
         installed: Mapping[str, Package],
         damaged: frozenset[str] = frozenset(),
         lock: Lock | None = None,
-        pinner: Pinner | None = None,
+        pinner: LookUp | None = None,
         bare: bool = False,
     ) -> None:
         self.request = request
@@ -45,7 +45,8 @@ class Context:
         self.installed = installed
         self.damaged = damaged
         self.lock = lock
-        self.pinner = pinner or self._locked_digest
+        self.pinner: Pinner = self._digest
+        self._look_up = pinner
         self.bare = bare
         self._named = [
             Requirement.parse(text) for text in values.requirements(list(request.specs)) or settings.project.packages
@@ -127,5 +128,24 @@ class Context:
             )
         return python
 
-    def _locked_digest(self, name: str, table: Adjustment) -> str:
-        return self.lock.digest(name, portable(table.git or table.url[0]), table.tag) if self.lock else ""
+    def _digest(self, name: str, table: Adjustment) -> str:
+        locked = self._locked_file(name, table)
+        if self._look_up:
+            return self._look_up(name, table, locked)
+        return locked.digest if locked else ""
+
+    def _locked_file(self, name: str, table: Adjustment) -> LockedFile | None:
+        """Return what was locked for a table's source, if both its place and its version are still the same."""
+        if not self.lock:
+            return None
+        from .locators import locator
+
+        url = table.git or table.url[0]
+        place = locator(url, lock_path(self.settings.project.file).parent, git=bool(table.git))
+        releases = self.registry.recipe(name).pins.releases
+        versions = {
+            table.version,
+            *(r.version for r in releases if not table.version or r.matches(f"=={table.version}")),
+        }
+        packages = (p for p in self.lock.packages if p.name == name and p.version in versions)
+        return next((f for p in packages for f in p.files if f.is_at(portable(url), table.tag, place)), None)

@@ -2,31 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
 
 from ..model.plan import Plan, Step
+from ..model.version import Requirement
 from ..settings.lockfile import Lock, LockedFile, LockedPackage
 from . import keys
 from .conditions import fitting_sources
+from .locators import locator
 from .releases import portable
 
 
-def lock_of(plan: Plan) -> Lock:
-    packages = [_package(step) for step in plan.steps if step.recipe]
+def lock_of(plan: Plan, project: Path) -> Lock:
+    """`project` is the folder of the lock file."""
+    packages = [_package(step, project) for step in plan.steps if step.recipe]
     return Lock(
         schema=1,
         requested=sorted(plan.requested),
         target=f"{plan.target.gpu} {plan.target.version}" if plan.target else "",
-        packages=sorted(packages, key=lambda package: (package.name, package.version)),
+        packages=_sorted(packages),
     )
 
 
-def drift(lock: Lock, plan: Plan, *, whole: bool) -> Iterator[str]:
+def merged(before: Lock, now: Lock, *, requested: Collection[str], side_by_side: Collection[str]) -> Lock:
+    """Lay the lock of some packages over an earlier one. The packages `side_by_side` may have several versions."""
+    replaced = {package.name for package in now.packages}.difference(side_by_side)
+    kept = [package for package in before.packages if package.name not in replaced]
+    packages = {(package.name, package.version): package for package in (*kept, *now.packages)}
+    names = {Requirement.parse(text).name for text in requested}
+    others = (text for text in before.requested if Requirement.parse(text).name not in names)
+    return Lock(
+        schema=1,
+        requested=sorted([*others, *requested]),
+        target=now.target or before.target,
+        packages=_sorted(packages.values()),
+    )
+
+
+def drift(lock: Lock, plan: Plan, project: Path, *, whole: bool) -> Iterator[str]:
     """Say what differs. The lock may hold more, since it also serves machines that have no toolkit or compiler.
 
     Unless the plan is for the `whole` project, it may ask for only some of the packages.
     """
-    now = lock_of(plan)
+    now = lock_of(plan, project)
     if whole and now.requested != lock.requested:
         yield f"packages: locked {', '.join(lock.requested)}, now {', '.join(now.requested)}"
     if now.target != lock.target and (whole or now.target):
@@ -37,25 +56,40 @@ def drift(lock: Lock, plan: Plan, *, whole: bool) -> Iterator[str]:
             yield f"{package.name}: locked {' and '.join(versions) or 'not at all'}, now {package.version}"
             continue
         before = versions[package.version].files
-        for verb, files, others in (("no longer has", before, package.files), ("now has", package.files, before)):
-            for file in files:
-                if file not in others:
-                    yield f"{package.name}: {verb} {file.url} {file.tag} ({file.digest[:12]})".replace("  ", " ")
+        changes = [
+            *(("no longer has", old) for old in before if not any(_same(old, new) for new in package.files)),
+            *(("now has", new) for new in package.files if not any(_same(old, new) for old in before)),
+        ]
+        for verb, file in changes:
+            yield f"{package.name}: {verb} {file.url} {file.tag} ({file.digest[:12]})".replace("  ", " ")
 
 
-def _package(step: Step) -> LockedPackage:
+def _same(locked: LockedFile, now: LockedFile) -> bool:
+    return locked.digest == now.digest and locked.is_at(now.url, now.tag, now.locator)
+
+
+def _sorted(packages: Iterable[LockedPackage]) -> list[LockedPackage]:
+    return sorted(packages, key=lambda package: (package.name, package.version))
+
+
+def _package(step: Step, project: Path) -> LockedPackage:
     assert step.recipe
     sources = list(step.sources)
     if sources[0].name != "project":
         # Every CPU's files, so that one lock serves them all.
         releases = (release for release in step.recipe.pins.releases if release.version == str(step.spec.version))
         sources = fitting_sources(next(releases).sources, step.spec, any_cpu=True)
+
+    def locked(url: str, digest: str, *, tag: str = "", git: bool = False) -> LockedFile:
+        place = locator(url, project, git=git) if sources[0].name == "project" else ""
+        return LockedFile(url=portable(url), tag=tag, locator=place, digest=digest)
+
     files = []
     for source in sources:
         if source.git:
-            files.append(LockedFile(url=portable(source.git), tag=source.tag, digest=source.commit))
+            files.append(locked(source.git, source.commit, tag=source.tag, git=True))
         if source.path:
             files.append(LockedFile(url="folder", digest=step.inputs["source"]))
-        files += (LockedFile(url=portable(archive.urls[0]), digest=archive.sha256) for archive in source.archives)
+        files += (locked(archive.urls[0], archive.sha256) for archive in source.archives)
     files += (LockedFile(url=f"patch:{patch.name}", digest=keys.input_digest(patch)) for patch in step.patches)
     return LockedPackage(name=step.name, version=str(step.spec.version), files=files)

@@ -12,10 +12,13 @@ from ..model.errors import Refused
 from ..model.pins import Archive, Release, Source
 from ..model.recipe import Recipe
 from ..model.version import Version
+from ..settings.lockfile import LockedFile
 from ..settings.project import Adjustment
 
 Pinner = Callable[[str, Adjustment], str]
 """Gives the digest or commit that a package's table leaves open, or nothing."""
+LookUp = Callable[[str, Adjustment, LockedFile | None], str]
+"""The same while a lock file is written, given what was locked for that source before."""
 
 
 class Offer(msgspec.Struct, frozen=True):

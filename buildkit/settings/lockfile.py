@@ -17,8 +17,15 @@ class LockedFile(Table, frozen=True, kw_only=True):
     url: str
     """Without credentials. A local file has only its name here."""
     tag: str = ""
+    locator: str = ""
+    """Tells apart the sources that `url` shows alike: see resolve/locators.py. The first release wrote none."""
     digest: str
     """A sha256, or the commit."""
+
+    def is_at(self, url: str, tag: str, locator: str) -> bool:
+        """Whether this is the source at a place."""
+        located = not self.locator or not set(self.locator.split()).isdisjoint(locator.split())
+        return (self.url, self.tag) == (url, tag) and located
 
 
 class LockedPackage(Table, frozen=True, kw_only=True):
@@ -35,7 +42,7 @@ class Lock(Table, frozen=True, kw_only=True):
     packages: list[LockedPackage] = msgspec.field(default_factory=list, name="package")
 
     def digest(self, name: str, url: str, tag: str = "") -> str:
-        """Return what was locked for a source of the project file, or nothing."""
+        """Return what was locked for a source in any version, or nothing."""
         files = (file for package in self.packages if package.name == name for file in package.files)
         return next((file.digest for file in files if (file.url, file.tag) == (url, tag)), "")
 

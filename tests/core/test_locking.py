@@ -1,5 +1,8 @@
+import http.server
+import re
 import shutil
 import subprocess
+import threading
 
 import pytest
 
@@ -111,3 +114,88 @@ def test_a_fetched_folder_installs_offline_and_what_it_lacks_is_listed_first(pro
     assert lacking.exit_code == 2
     for name in ("v2.29.7-1.tar.gz", "cuda-nvcc-tools", "cuda-cudart"):
         assert name in lacking.stderr
+
+
+@pytest.fixture
+def served(project):
+    """A server on loopback that gives release 1 or 2 by the last character of the URL, or as `force` says."""
+    for number in "12":
+        project.archive(f"r{number}", {"share/which": number})
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def translate_path(self, path):
+            return str(project.root / f"r{server.force or path[-1]}.tar.gz")
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.force, server.url = "", f"http://127.0.0.1:{server.server_port}/source.tar.gz"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def lock_with(project, *args, version="1", **source):
+    project.configure(packages=["t"], recipes={"t": {"version": version, "build": "copy", **source}})
+    project.run("lock", *args).ok()
+    return (project.root / "buildkit.lock").read_text()
+
+
+def installed(project):
+    project.run("install", "--locked").ok()
+    return project.prefix_contents()["share/which"]
+
+
+@pytest.mark.parametrize("query", ["?ref=v", "?anything=", "?"])
+def test_a_changed_query_is_noticed(project, served, query):
+    lock_with(project, url=f"{served.url}{query}1")
+    lock_with(project, url=f"{served.url}{query}2")
+    assert installed(project) == b"2"
+
+
+def test_nothing_in_the_lock_depends_on_a_password(project, served):
+    texts = set()
+    for password in ("Winter", "Summer"):
+        (project.root / "buildkit.lock").unlink(missing_ok=True)
+        url = served.url.replace("//", f"//me:{password}@")
+        texts.add(lock_with(project, url=f"{url}?token={password}&pin={password}&v=1"))
+    assert len(texts) == 1
+
+
+def test_a_url_is_looked_up_again_only_for_a_new_version(project, served):
+    first = lock_with(project, url=f"{served.url}?token=a&v=1")
+    served.force = "2"
+    assert lock_with(project, url=f"{served.url}?token=b&v=1") == first
+    lock_with(project, url=f"{served.url}?token=b&v=1", version="2")
+    assert installed(project) == b"2"
+
+
+def test_a_local_archive_is_known_by_its_folder_and_content(project, served):
+    for number in "12":
+        project.write({f"v{number}/t.tgz": (project.root / f"r{number}.tar.gz").read_bytes()})
+    lock_with(project, url="v1/t.tgz")
+    project.configure(recipes={"t": {"version": "1", "build": "copy", "url": "v2/t.tgz"}})
+    assert project.run("install", "--locked").exit_code == 2
+    lock_with(project, url="v2/t.tgz")
+    assert installed(project) == b"2"
+    shutil.copy(project.root / "v1/t.tgz", project.root / "v2")
+    lock_with(project, url="v2/t.tgz")
+    assert installed(project) == b"1"
+
+
+def test_a_lock_with_no_locators_still_serves(project, served):
+    text = lock_with(project, url=f"{served.url}?v=1")
+    project.write({"buildkit.lock": re.sub(r'locator = "\w+",?', "", text)})
+    assert installed(project) == b"1"
+
+
+def test_locking_one_package_keeps_the_others_and_the_target(project, repository):
+    first = repository("first")
+    project.configure(packages=["note", "nccl"], arch="9.0")
+    project.run("lock", "--cuda", "12.8").ok()
+    before = (lock := project.root / "buildkit.lock").read_text()
+    second = repository("second")
+
+    for args in (["note"], ["nccl", "--update"], []):
+        project.run("lock", *args).ok()
+        assert lock.read_text() == before
+    project.run("lock", "note", "--update").ok()
+    assert lock.read_text() == before.replace(first, second)

@@ -1,0 +1,94 @@
+"""Write the lock file: notice every source that changed, and change nothing else."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from ..model.plan import Plan, Request
+from ..model.version import Requirement
+from ..resolve.locators import has_unknown_query, is_local
+from ..resolve.locking import lock_of, merged
+from ..settings import values
+from ..settings.lockfile import Lock, LockedFile, lock_path, read_lock, write_lock
+from ..settings.project import Adjustment
+from .session import Session
+
+if TYPE_CHECKING:
+    from ..fetch.fetcher import Fetcher
+
+
+def lock_project(session: Session, request: Request, *, update: bool) -> tuple[Path, Lock]:
+    """What is pinned already stays, unless `update`. A request with specs touches only those and what they need."""
+    path = lock_path(session.settings.project.file)
+    before = read_lock(path)  # a newer format is refused here, and so never overwritten
+    specs = values.requirements(list(request.specs))
+    names = {Requirement.parse(text).name for text in specs}
+    if before is None or (update and not names):
+        before = Lock(schema=1)
+    if update:
+        before = replace(before, packages=[package for package in before.packages if package.name not in names])
+    session = _with_locked_target(session, before, path)
+
+    with session.store.in_use(), session.fetcher() as fetcher:
+        plan = _plan(session, request, before, fetcher, names)
+        lock = lock_of(plan, path.parent)
+        if names and before.requested:
+            requested = _requested(session, plan, before)
+            if before.target and lock.target not in ("", before.target):
+                # The other packages' files were chosen for the earlier target.
+                others = [text for text in before.requested if Requirement.parse(text).name not in names]
+                plan = _plan(session, replace(request, specs=[*specs, *others]), before, fetcher, names)
+                lock, before = lock_of(plan, path.parent), replace(before, packages=[])
+            compilers = session.registry.with_role("host-compiler")
+            lock = merged(before, lock, requested=requested, side_by_side=compilers)
+    write_lock(path, lock)
+    return path, lock
+
+
+def _with_locked_target(session: Session, before: Lock, path: Path) -> Session:
+    """Unless a setting names a target, keep the locked one: this machine's toolkit is no reason to change it."""
+    settings = session.settings
+    gpu, _, release = before.target.partition(" ")
+    if settings.cuda or settings.rocm or gpu not in ("cuda", "rocm"):
+        return session
+    release = values.read(values.release, release, where=f"{path}: target")
+    settings = replace(settings, **{gpu: release}, given_by=settings.given_by | {gpu: str(path)})
+    return Session(settings, session.reporter)
+
+
+def _plan(session: Session, request: Request, before: Lock, fetcher: Fetcher, names: Collection[str]) -> Plan:
+    found: dict[str, str] = {}
+
+    def look_up(name: str, table: Adjustment, locked: LockedFile | None) -> str:
+        if locked and ((names and name not in names) or not _may_have_changed(table, locked)):
+            return locked.digest
+        if name not in found:
+            found[name] = fetcher.commit(table.git, table.tag) if table.git else fetcher.digest(table.url)
+            if locked and locked.digest != found[name]:
+                session.reporter.warn(f"{name}: {locked.url} is no longer what was locked, and is pinned anew")
+        return found[name]
+
+    return session.plan(request, bare=True, pinner=look_up, lock=before)
+
+
+def _may_have_changed(table: Adjustment, locked: LockedFile) -> bool:
+    """Whether only the source itself can show that it is still the locked one."""
+    url = table.git or table.url[0]
+    if is_local(url):
+        from ..fetch.routes import local_path
+
+        path = local_path(url)
+        return not table.git and path is not None and path.exists()
+    return has_unknown_query(url) or ("?" in url and not locked.locator)
+
+
+def _requested(session: Session, plan: Plan, before: Lock) -> list[str]:
+    """`--locked` compares the requested packages with the project's own list, so that list has the last word."""
+    project = session.settings.project.packages
+    if project or session.settings.stack:
+        return [text for text in project or before.requested if Requirement.parse(text).name in plan.named]
+    return list(plan.requested)
