@@ -1,142 +1,127 @@
-"""Find the GPU code in a library, object, static archive, fat binary or wheel.
+"""Find the GPU code in a library, object, static archive, fat binary, cubin, PTX file or wheel.
 
-Files are mapped and only their headers are touched, so a library of 2 GB costs little more than a small one. The
-section table is walked here rather than by pyelftools, since an archive can hold a million sections.
+Files are mapped and little but their headers is touched, so a library of 2 GB is read in seconds.
 """
 
 from __future__ import annotations
 
 import lzma
-import mmap
 import os
-import shutil
+import re
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO
 
-from ..model.arch import Arch, Archs
+from ..model.arch import Archs
 from ..model.errors import BuildkitError, Refused
 from . import bundle, fatbin
+from .elf import ARCHIVE, ELF, ELF64, mapped, members, sections
+from .module import Module
 from .region import Malformed, Region
 
-ELF = b"\x7fELF"
-ARCHIVE = b"!<arch>\n"
 MAGICS = (ELF, ARCHIVE, fatbin.MAGIC, bundle.MAGIC, bundle.COMPRESSED_MAGIC)
 """How the files start that can hold device code."""
 HEAD_BYTES = max(map(len, MAGICS))
 MAX_MEMBER_BYTES = 16 << 30
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError, OverflowError)
+GPU_MACHINES = _EM_CUDA, _EM_AMDGPU = 190, 224
 
-_SECTION = "<II16xQQI20x"  # name, type, offset, size, link
-_SECTION_BYTES = 64
-_ET_REL, _EM_AMDGPU, _SHT_NOTE, _SHT_NOBITS, _SHN_XINDEX = 1, 224, 7, 8, 0xFFFF
+_ET_REL, _SHT_NOTE = 1, 7
+_AMD_TARGET = re.compile(rb"amdgcn-amd-amdhsa-[\w:+-]{1,100}")
 
 
 def read_archs(path: Path, *, label: str = "") -> Archs:
-    """Return every target for which the file holds code. Errors call it `label`, if there is one."""
+    """Return every target for which the file holds a kernel or a device function."""
+    return loadable_archs(read_modules(path, label=label))
+
+
+def loadable_archs(modules: Iterable[Module]) -> Archs:
+    return Archs(arch for module in modules if not module.leftover for arch in module.archs)
+
+
+def read_modules(path: Path, *, label: str = "") -> list[Module]:
+    """Errors call the file `label`, if there is one."""
     label = label or str(path)
     if not os.path.isfile(path):
         raise Refused(f"cannot read {label}: {'it is not a file' if os.path.exists(path) else 'there is no such file'}")
     try:
         with path.open("rb") as file:
             head = file.read(HEAD_BYTES)
-            if head.startswith(MAGICS):
-                return Archs(_mapped_archs(file))
-            if head.startswith(b"PK"):
-                return Archs(_zip_archs(file))
+        if _may_hold_code(path.name, head):
+            return _file_modules(path)
+        if head.startswith(b"PK"):
+            return list(_zip_modules(path))
     except (Malformed, OSError, *ZIP_ERRORS) as error:
         raise BuildkitError(f"cannot read the device code of {label}", details=[str(error)]) from None
     raise Refused(f"{label} is not a library, program, object, static archive, fat binary or wheel")
 
 
-def binary_members(archive: zipfile.ZipFile) -> Iterator[zipfile.ZipInfo]:
-    """Yield the members that can hold device code."""
+def wheel_members(archive: zipfile.ZipFile) -> Iterator[zipfile.ZipInfo]:
     for member in archive.infolist():
-        with archive.open(member) as file:
-            if not file.read(HEAD_BYTES).startswith(MAGICS):
-                continue
         if member.file_size > MAX_MEMBER_BYTES:
             raise Malformed(f"{member.filename} unpacks to more than {MAX_MEMBER_BYTES >> 30} GiB")
         yield member
 
 
-def _zip_archs(file: IO[bytes]) -> Iterator[Arch]:
-    with zipfile.ZipFile(file) as archive:
-        for member in binary_members(archive):
-            with archive.open(member) as packed, tempfile.TemporaryFile() as unpacked:
-                shutil.copyfileobj(packed, unpacked)
-                unpacked.flush()
+def _may_hold_code(name: str, head: bytes) -> bool:
+    return head.startswith(MAGICS) or (bool(head) and name.endswith(".ptx"))
+
+
+def _zip_modules(path: Path) -> Iterator[Module]:
+    with zipfile.ZipFile(path) as archive:
+        for member in wheel_members(archive):
+            with archive.open(member) as file:
+                if not _may_hold_code(member.filename, file.read(HEAD_BYTES)):
+                    continue
+            with tempfile.TemporaryDirectory() as folder:
                 try:
-                    yield from _mapped_archs(unpacked)
+                    yield from _file_modules(Path(archive.extract(member, folder)))
                 except Malformed as error:
                     raise Malformed(f"{member.filename}: {error}") from None
 
 
-def _mapped_archs(file: IO[bytes]) -> set[Arch]:
-    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        whole = Region(data)
-        parts = _members(whole) if whole.head(8) == ARCHIVE else [whole]
-        return {arch for part in parts for arch in _archs(part)}
+def _file_modules(path: Path) -> list[Module]:
+    with mapped(path) as file:
+        if not file.head(HEAD_BYTES).startswith(MAGICS):
+            return [fatbin.ptx_module(file)]
+        return [module for member in members(file) for module in _modules(member)]
 
 
-def _members(archive: Region) -> Iterator[Region]:
-    offset = len(ARCHIVE)
-    while offset < archive.size:
-        name, size, end = archive.unpack("16s32x10s2s", offset)
-        if end != b"`\n" or not size.strip().isdigit():
-            raise Malformed("a member of the archive has no header")
-        member = archive.part(offset + 60, int(size))
-        if name.strip() not in (b"/", b"//", b"/SYM64/"):  # the tables of symbols and of names
-            yield member
-        offset += 60 + member.size + member.size % 2
-
-
-def _archs(file: Region) -> set[Arch]:
+def _modules(file: Region) -> Iterable[Module]:
     head = file.head(HEAD_BYTES)
     if head.startswith(fatbin.MAGIC):
-        return fatbin.fatbin_archs(file)
+        return fatbin.fatbin_modules(file)
     if head.startswith((bundle.MAGIC, bundle.COMPRESSED_MAGIC)):
-        return bundle.bundle_archs(file)
-    # GPU toolkits exist only for 64-bit little-endian machines.
-    return _elf_archs(file) if head.startswith(ELF + b"\x02\x01") else set()
+        return bundle.bundle_modules(file)
+    return _elf_modules(file) if head.startswith(ELF64) else ()
 
 
-def _elf_archs(elf: Region) -> set[Arch]:
+def _elf_modules(elf: Region) -> Iterator[Module]:
     kind, machine = elf.unpack("<HH", 16)
-    found: set[Arch] = set()
+    if machine == _EM_CUDA:
+        yield fatbin.cubin_module(elf)
+        return
+    hip: dict[str, Region | None] = {}
     unread = elf.size
-    for name, section_type, offset, size in _sections(elf):
-        # Relocatable code in a linked file is a leftover that no GPU loads, often NVIDIA's own, for every arch.
-        if name == b".nv_fatbin" or (name == b"__nv_relfatbin" and kind == _ET_REL):
-            found |= fatbin.fatbin_archs(elf.part(offset, size))
+    for name, section_type, _, offset, size in sections(elf):
+        if name == b".nv_fatbin":
+            yield from fatbin.fatbin_modules(elf.part(offset, size))
+        elif name == b"__nv_relfatbin":
+            yield from fatbin.fatbin_modules(elf.part(offset, size), relocatable=True, leftover=kind != _ET_REL)
         elif name == b".hip_fatbin":
-            found |= bundle.bundle_archs(elf.part(offset, size))
+            yield from bundle.bundle_modules(elf.part(offset, size))
+        elif name == b".llvm.offloading":
+            yield Module(unknown=(name.decode(),))
+        elif name.startswith(bundle.MAGIC) and size:  # an object of -fgpu-rdc has a section for each target
+            hip[name.removeprefix(bundle.MAGIC).decode(errors="replace")] = elf.part(offset, size)
         elif machine == _EM_AMDGPU and section_type == _SHT_NOTE:
-            found |= bundle.target_archs(elf.part(offset, size).head(size))
+            hip |= {target.decode(): elf for target in elf.part(offset, size).findall(_AMD_TARGET)[:1]}
         else:
-            if name.startswith(bundle.MAGIC) and size:  # an object of -fgpu-rdc has a section for each target
-                found |= bundle.target_archs(name)
             continue
         unread -= size
         if unread < 0:
             raise Malformed("its sections overlap")
-    return found
-
-
-def _sections(elf: Region) -> Iterator[tuple[bytes, int, int, int]]:
-    """Yield the name, type, offset and size of each section that has contents."""
-    start, count, names_index = elf.unpack("<Q12xHH", 40)
-    if not start:
-        return
-    # Numbers too large for the ELF header are kept in the first section's.
-    *_, large_count, large_index = elf.unpack(_SECTION, start)
-    table = elf.part(start, (count or large_count) * _SECTION_BYTES)
-    names_index = large_index if names_index == _SHN_XINDEX else names_index
-    names = elf.part(*table.unpack(_SECTION, names_index * _SECTION_BYTES)[2:4])
-    for at in range(0, table.size, _SECTION_BYTES):
-        name, section_type, offset, size, _ = table.unpack(_SECTION, at)
-        if section_type != _SHT_NOBITS:
-            yield names.rest(name).head(128).partition(b"\0")[0], section_type, offset, size
+    if hip:
+        yield bundle.hip_module(hip)

@@ -33,12 +33,15 @@ class LinkTest:
             *(word for header in headers for word in ("-include", str(header))),
         )
 
-    def link(self, libraries: Sequence[Path], folders: Sequence[Path], absent: set[str]) -> list[str]:
+    def link(
+        self, libraries: Sequence[Path], folders: Sequence[Path], absent: set[str], *, allow_undefined: bool = False
+    ) -> list[str]:
         """Every symbol must resolve, unless an `absent` library without a stub may be the one that defines it."""
+        allow_undefined |= bool(self._without_stub(absent))
         return self._run(
             *("-o", "main", "-Wl,--no-as-needed", *map(str, libraries)),
             *(word for folder in (*folders, self._folder) for word in ("-Xlinker", f"-rpath-link={folder}")),
-            "-Wl,--allow-shlib-undefined" if self._without_stub(absent) else "-Wl,--no-allow-shlib-undefined",
+            "-Wl,--allow-shlib-undefined" if allow_undefined else "-Wl,--no-allow-shlib-undefined",
         )
 
     def _without_stub(self, absent: set[str]) -> set[str]:

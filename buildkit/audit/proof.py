@@ -1,12 +1,11 @@
 """Prove that a staged package is what was asked for, before it is stored.
 
-It holds what its recipe promises, it has code for every arch, it would load in any prefix, and a program links
-against it. One error gives every failure. What cannot be checked on this machine is recorded, not assumed.
+This module orders the checks and lays out what they look at. One error gives every failure. What cannot be checked on
+this machine is recorded, not assumed.
 """
 
 from __future__ import annotations
 
-import os
 import shutil
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -15,18 +14,20 @@ from pathlib import Path
 import msgspec
 
 from ..model.arch import Archs
-from ..model.arch_parser import parse_archs
 from ..model.errors import ProofError
 from ..model.recipe import Recipe, Spec
 from ..model.target import Compiler, Toolkit
-from .device import read_archs
+from .contents import check_contents, list_unchecked
+from .findings import Findings
+from .gpu import check_device_code
 from .link import LinkTest, missing_header
-from .loader import DRIVER, check_loading, lay_out
+from .loader import DRIVER, ask_loader, judge_loading, lay_out
+from .paths import check_build_paths
 from .runpath import RunPaths
 from .survey import Survey, is_library, survey, walk
-from .wheel import replace_members, unpack_binaries
-
-_TOOLS = ("cuda-compiler", "host-compiler", "wheel-tools", "meson")
+from .symbols import check_symbols
+from .symlinks import check_symlinks
+from .wheel import replace_members, unpack_wheel
 
 
 class Proof(msgspec.Struct, frozen=True):
@@ -58,29 +59,44 @@ def prove(
     machine's toolkit and of externals, and `forbidden` the cache and build folders. `toolkit` lends headers and stubs
     to the link test. `prefix` is set for a recipe that is not relocatable.
     """
-    trial = _Trial(recipe, spec, stage, tree / "proof", deps, outside, [*forbidden, tree])
-    trial.check_contents()
+    trial = _Trial(recipe, spec, stage, tree / "proof", deps, toolkit, outside, [*forbidden, tree])
+    findings = trial.findings
+    libraries = check_contents(recipe, spec, stage, findings)
     trial.verdict()
-    # A build tool is used where it lies in the cache, and the build that uses it is its test.
-    if recipe.role in _TOOLS:
-        return Proof(Archs(), [])
     shutil.rmtree(trial.scratch, ignore_errors=True)
     trial.scratch.mkdir(parents=True)
+    relocated = [stage, tree / "deps", tree / "cuda"]
+    fixed = [prefix] if prefix else []
+    temporary = [tree, *(folder / "store" for folder in forbidden)]
     try:
-        roots = [trial.check_prefix([stage, deps, tree / "deps", *([prefix] if prefix else [])])]
-        if recipe.wheel:
-            roots.append(trial.check_wheels())
-        if not recipe.role:
-            trial.check_linking(compiler, toolkit, env)
-            trial.check_archs(roots)
+        files = trial.check_prefix([stage, deps, tree / "deps", *fixed])
+        check_symlinks(files, deps=deps, aliases=[*relocated, *fixed], forbidden=trial.forbidden, findings=findings)
+        promised = [*libraries, *(f"bin/{name}" for name in trial.provides.programs)]
+        list_unchecked(files, promised, prebuilt=spec.prebuilt, findings=findings)
+        check_build_paths(files, temporary, stage, rewritten=relocated, prebuilt=spec.prebuilt, findings=findings)
+        roots = [files]
+        if any(stage.glob("wheels/*.whl")):
+            roots.append(site := trial.check_wheels())
+            list_unchecked(site, [], prebuilt=spec.prebuilt, findings=findings)
+            check_build_paths(site, temporary, stage, rewritten=[], prebuilt=spec.prebuilt, findings=findings)
+        trial.check_linking(libraries, compiler, env)
+        found, unproven_archs = check_device_code(
+            roots,
+            declared=recipe.read_archs(spec, stage) if spec.gpu else None,
+            spec=spec,
+            provides=trial.provides,
+            toolkit=toolkit,
+            library_folders=[*([toolkit.lib] if toolkit else []), deps / "lib", tree / "deps/lib", *outside],
+            findings=findings,
+        )
     finally:
         shutil.rmtree(trial.scratch, ignore_errors=True)
     trial.verdict()
-    return Proof(trial.found, trial.unproven)
+    return Proof(found, findings.unproven, list(dict.fromkeys(findings.notes)), unproven_archs)
 
 
 class _Trial:
-    """The checks of one package, and what they have found so far."""
+    """One package, laid out as a prefix or site-packages will have it, for the loader and the linker to try."""
 
     def __init__(
         self,
@@ -89,47 +105,26 @@ class _Trial:
         stage: Path,
         scratch: Path,
         deps: Path,
+        toolkit: Toolkit | None,
         outside: Sequence[Path],
         forbidden: Sequence[Path],
     ) -> None:
-        self.recipe, self.spec, self.provides = recipe, spec, recipe.provides_for(spec)
+        self.spec, self.provides = spec, recipe.provides_for(spec)
         self.stage, self.scratch, self.deps = stage, scratch, deps
-        self.outside, self.forbidden = outside, forbidden
+        self.toolkit, self.outside, self.forbidden = toolkit, outside, forbidden
         self.view = scratch / "prefix"
-        self.libraries: list[str] = []
         self.absent: set[str] = set()
         self.loads = True
-        self.found = Archs()
-        self.problems: list[str] = []
-        self.hints: list[str] = []
-        self.unproven: list[str] = []
+        self.needs_symbols = False
+        self.findings = Findings()
 
     def verdict(self) -> None:
-        if self.problems:
+        if self.findings.problems:
             raise ProofError(
                 f"{self.spec.name} {self.spec.version} failed its proof",
-                details=[*self.problems, "Nothing was stored or installed."],
-                hints=dict.fromkeys(self.hints),
+                details=[*self.findings.problems, "Nothing was stored or installed."],
+                hints=dict.fromkeys(self.findings.hints),
             )
-
-    def check_contents(self) -> None:
-        provides, stage = self.provides, self.stage
-        for name in provides.libraries:
-            present = [path for path in (f"lib/lib{name}.so", f"lib/lib{name}.a") if (stage / path).is_file()]
-            self.libraries += present[:1]
-            if not present:
-                self.problems.append(f"it has neither lib/lib{name}.so nor lib/lib{name}.a")
-        programs = [f"bin/{name}" for name in provides.programs]
-        for path in (*(f"include/{name}" for name in provides.headers), *programs, *provides.files):
-            if not (stage / path).exists():
-                self.problems.append(f"it has no {path}")
-            elif path in programs and not os.access(stage / path, os.X_OK):
-                self.problems.append(f"{path} is not executable")
-        if self.recipe.wheel and not any(stage.glob("wheels/*.whl")):
-            self.problems.append("the build made no wheel")
-        # A recipe may exist only to require others.
-        if not self.recipe.requires(self.spec) and not (stage.is_dir() and any(walk(stage))):
-            self.problems.append("the build installed no file")
 
     def check_prefix(self, aliases: Sequence[Path]) -> Survey:
         files = survey(self.stage)
@@ -142,10 +137,8 @@ class _Trial:
             vendor=self.spec.prebuilt,
         ).mend(files)
         lay_out(self.view, files, self.deps, theirs)
-        self._check_loading(self.view, files)
-        for name in (*self.libraries, *(f"bin/{program}" for program in self.provides.programs)):
-            if self._real_name(name) in files.foreign:
-                self.problems.append(f"{name} is built for another kind of CPU")
+        hosts = [*(self.view / name for name in (*files.dynamic, *theirs)), *self.deps.glob("bin/*")]
+        self._check_loading(self.view, files, hosts)
         return files
 
     def check_wheels(self) -> Survey:
@@ -153,7 +146,7 @@ class _Trial:
         site.mkdir()
         wheels = sorted(self.stage.glob("wheels/*.whl"))
         for wheel in wheels:
-            unpack_binaries(wheel, site)
+            unpack_wheel(wheel, site)
         files = survey(site)
         sites = [Path(folder) for folder in self.spec.python.site_packages] if self.spec.python else []
         # torch loads its libraries and NVIDIA's before any extension, and `buildkit env` names the prefix's.
@@ -172,75 +165,54 @@ class _Trial:
         ).mend(files)
         for wheel in wheels:
             replace_members(wheel, site, changed)
-        self._check_loading(site, files, supplied)
+        hosts = [
+            *(site / name for name in files.dynamic),
+            *(lib for folder in supplied for lib in folder.glob("*.so*")),
+        ]
+        self._check_loading(site, files, hosts, supplied)
         return files
 
-    def _check_loading(self, root: Path, files: Survey, search: Sequence[Path] = ()) -> None:
-        problems, absent = check_loading(root, files.dynamic, excused=[*DRIVER, *self.provides.needs], search=search)
-        self.problems += problems
+    def _check_loading(self, root: Path, files: Survey, hosts: Sequence[Path], search: Sequence[Path] = ()) -> None:
+        loadings = {name: ask_loader(root, name, search=search, symbols=True) for name in files.dynamic}
+        problems, absent = judge_loading(loadings, [*DRIVER, *self.provides.needs])
+        self.findings.problems += problems
         self.absent |= absent
+        self.needs_symbols |= check_symbols(
+            loadings,
+            root=root,
+            hosts=hosts,
+            spec=self.spec,
+            provides=self.provides,
+            toolkit=self.toolkit,
+            in_wheel=root != self.view,
+            findings=self.findings,
+        )
         if problems:
             self.loads = False
-            self.hints.append("add the package that has the library to the recipe's `requires`, or install it")
+            self.findings.hints.append("add the package that has the library to the recipe's `requires`, or install it")
         if others := sorted(name for name in absent if not any(fnmatchcase(name, glob) for glob in DRIVER)):
-            self.unproven.append(f"that it loads: this machine has no {', '.join(others)}")
+            self.findings.unproven.append(f"that it loads: this machine has no {', '.join(others)}")
 
-    def check_linking(self, compiler: Compiler | None, toolkit: Toolkit | None, env: Mapping[str, str]) -> None:
+    def check_linking(self, libraries: Sequence[str], compiler: Compiler | None, env: Mapping[str, str]) -> None:
         # Only nvcc can read a .cuh file.
         headers = [self.stage / "include" / name for name in self.provides.headers if not name.endswith(".cuh")]
-        if not (headers or self.libraries):
+        if not (headers or libraries):
             return
         if compiler is None:
-            self.unproven.append("that a program links against it: no C++ compiler was at hand")
+            self.findings.unproven.append("that a program links against it: no C++ compiler was at hand")
             return
-        test = LinkTest(compiler=compiler, toolkit=toolkit, folder=self.scratch / "link", env=env)
+        test = LinkTest(compiler=compiler, toolkit=self.toolkit, folder=self.scratch / "link", env=env)
         folders = [self.stage / "include", self.deps / "include", *(lib.parent / "include" for lib in self.outside)]
         if headers and (complaint := test.include(headers, folders)):
             if self.spec.prebuilt and self.spec.gpu and (header := missing_header(complaint)):
-                self.unproven.append(f"that its headers compile: this machine has no {header}")
+                self.findings.unproven.append(f"that its headers compile: this machine has no {header}")
             else:
-                self.problems += ["a program cannot include its headers:", *(f"  {line}" for line in complaint)]
-        if self.libraries and self.loads:
-            libraries = [(self.view if is_library(name) else self.stage) / name for name in self.libraries]
-            if complaint := test.link(libraries, [self.view / "lib", *self.outside], self.absent):
-                self.problems += ["a program cannot link against it:", *(f"  {line}" for line in complaint)]
-        if static := [name for name in self.libraries if not is_library(name)]:
-            self.unproven.append(f"that every symbol of {', '.join(static)} resolves: it is static")
-
-    def check_archs(self, roots: Sequence[Survey]) -> None:
-        if not self.spec.gpu:
-            return
-        holders = self._holders(roots)
-        self.found = Archs(arch for archs in holders.values() for arch in archs)
-        wanted = self.spec.archs
-        if not holders and wanted:
-            if self.spec.prebuilt or self.provides.kernels is not None:
-                self.unproven.append("its archs: it has no device code that buildkit can read")
-            else:
-                self.problems.append(f"it holds no device code at all, but {wanted} was asked for")
-                self.hints.append("if it has no kernels of its own, say so with `kernels = []` in its `provides`")
-        may_be_compatible = self.spec.prebuilt or self.provides.compatible
-        for name, archs in holders.items():
-            if may_be_compatible and (lacking := archs.cannot_run(wanted)):
-                self.problems.append(f"{name} cannot run on {lacking}: it has code for {archs or 'no GPU'}")
-                self.hints.append("choose a release that supports these GPUs, or leave them out of --arch")
-            elif not may_be_compatible and (lacking := archs.lacks(wanted)):
-                self.problems.append(f"{name} lacks {lacking}: it has code for {archs or 'no GPU'}")
-                self.hints.append("the project may set its own arch list: pass ours in its way, or patch that out")
-
-    def _holders(self, roots: Sequence[Survey]) -> dict[str, Archs]:
-        """Return the archs of each thing that must serve the whole list."""
-        if (names := self.recipe.read_archs(self.spec, self.stage)) is not None:
-            return {"it": parse_archs(names)}
-        paths = {name: files.root / name for files in roots for name in files.binaries}
-        if (globs := self.provides.kernels) is not None:
-            chosen = [name for name in paths if any(fnmatchcase(name, glob) for glob in globs)]
-            together = Archs(arch for name in chosen for arch in read_archs(paths[name], label=name))
-            return {", ".join(globs): together} if globs else {}
-        if self.libraries and not self.recipe.wheel:
-            named = [f"lib/lib{name}{suffix}" for name in self.provides.libraries for suffix in (".so", ".a")]
-            paths = {name: self.stage / name for name in named if self._real_name(name) in paths}
-        return {name: archs for name, path in paths.items() if (archs := read_archs(path, label=name))}
-
-    def _real_name(self, name: str) -> str:
-        return os.path.relpath((self.stage / name).resolve(), self.stage.resolve())
+                self.findings.problems += [
+                    "a program cannot include its headers:",
+                    *(f"  {line}" for line in complaint),
+                ]
+        if libraries and self.loads:
+            paths = [(self.view if is_library(name) else self.stage) / name for name in libraries]
+            folders = [self.view / "lib", *self.outside]
+            if complaint := test.link(paths, folders, self.absent, allow_undefined=self.needs_symbols):
+                self.findings.problems += ["a program cannot link against it:", *(f"  {line}" for line in complaint)]

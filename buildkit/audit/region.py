@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import mmap
+import re
 import struct
 from typing import Any
 
@@ -38,6 +39,9 @@ class Region:
         """Return the offset of the next match, or else the size."""
         found = self._data.find(needle, self._start + offset, self._start + self.size)
         return self.size if found < 0 else found - self._start
+
+    def findall(self, pattern: re.Pattern[bytes]) -> list[bytes]:
+        return pattern.findall(self._data, self._start, self._start + self.size)
 
     def skip_padding(self, offset: int) -> int:
         """Return the offset of the next byte that is not zero, or else the size."""

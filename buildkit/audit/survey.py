@@ -11,7 +11,8 @@ from typing import Any
 import msgspec
 
 from ..model.errors import ProofError
-from .device import ELF, HEAD_BYTES, MAGICS
+from .device import GPU_MACHINES, HEAD_BYTES, MAGICS
+from .elf import ARCHIVE, ELF
 
 _LINKED = (b"\x02\x00", b"\x03\x00")  # ET_EXEC and ET_DYN
 
@@ -37,6 +38,12 @@ class Survey(msgspec.Struct):
     """Libraries and programs for another."""
     libraries: list[str] = []
     """Files and links that the loader could take for a shared library."""
+    archives: list[str] = []
+    """Static libraries."""
+    thin_archives: list[str] = []
+    """Static libraries that hold only the paths of their objects."""
+    files: list[str] = []
+    links: list[str] = []
 
 
 def survey(root: Path) -> Survey:
@@ -47,12 +54,20 @@ def survey(root: Path) -> Survey:
         if is_library(name):
             found.libraries.append(name)
         if not entry.is_file(follow_symlinks=False):
+            found.links += [name] if entry.is_symlink() else []
             continue
+        found.files.append(name)
         with open(entry, "rb", buffering=0) as raw:
             head = raw.read(HEAD_BYTES)
-        if head.startswith(MAGICS):
+        if head.startswith(MAGICS) or (head and name.endswith(".ptx")):
             found.binaries.append(name)
-        if head.startswith(ELF) and head[16:18] in _LINKED and not is_stub(os.path.dirname(name)):
+        if head.startswith(ARCHIVE):
+            found.archives.append(name)
+        elif head.startswith(b"!<thin>\n"):
+            found.thin_archives.append(name)
+        elif head.startswith(ELF) and head[16:18] in _LINKED and not _only_for_linking(name):
+            if int.from_bytes(head[18:20], "little") in GPU_MACHINES:
+                continue
             if _cpu(head) != this_cpu:
                 found.foreign.append(name)
             elif dynamic := _read_dynamic(root, name):
@@ -70,12 +85,17 @@ def walk(folder: Path | str, above: str = "") -> Iterator[tuple[str, os.DirEntry
 
 
 def is_library(path: str) -> bool:
-    return (path.endswith(".so") or ".so." in os.path.basename(path)) and not is_stub(os.path.dirname(path))
+    return (path.endswith(".so") or ".so." in os.path.basename(path)) and not _only_for_linking(path)
 
 
 def is_stub(folder: str) -> bool:
     """Tell whether a folder holds libraries that serve for linking only."""
     return os.path.basename(os.path.normpath(folder)) == "stubs"
+
+
+def _only_for_linking(path: str) -> bool:
+    """Stubs and a compiler's sysroot stand for the libraries of another machine, and must never be loaded."""
+    return is_stub(os.path.dirname(path)) or "/sysroot/" in f"/{path}"
 
 
 def _cpu(head: bytes) -> bytes:
@@ -99,4 +119,7 @@ def _read_dynamic(root: Path, name: str) -> Dynamic | None:
     runpath = [tag.runpath for tag in tags if tag["d_tag"] == "DT_RUNPATH"]
     rpath = [tag.rpath for tag in tags if tag["d_tag"] == "DT_RPATH"]
     entries = [entry for text in runpath or rpath if text for entry in text.split(":")]
-    return Dynamic(needed, entries, inherited=bool(rpath and not runpath)) if needed or entries else None
+    # A library that needs no other can still have undefined symbols. A static program has none.
+    if not (needed or entries or (tags and is_library(name))):
+        return None
+    return Dynamic(needed, entries, inherited=bool(rpath and not runpath))

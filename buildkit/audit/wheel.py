@@ -1,4 +1,4 @@
-"""Take the binaries out of wheels for the proof, and put back those whose run path it changed."""
+"""Unpack wheels for the proof, and put back the files whose run path it changed."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ from collections.abc import Collection
 from pathlib import Path
 
 from ..model.errors import ProofError
-from .device import ZIP_ERRORS, binary_members
+from .device import ZIP_ERRORS, wheel_members
 from .region import Malformed
 
 
-def unpack_binaries(wheel: Path, site: Path) -> None:
+def unpack_wheel(wheel: Path, site: Path) -> None:
     try:
         with zipfile.ZipFile(wheel) as archive:
-            for member in binary_members(archive):
+            for member in wheel_members(archive):
                 Path(archive.extract(member, site)).chmod(0o755)
     except (Malformed, *ZIP_ERRORS) as error:
         raise ProofError(f"{wheel.name} is not a sound wheel", details=[str(error)]) from None

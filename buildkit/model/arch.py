@@ -9,6 +9,18 @@ import msgspec
 
 from .version import Version
 
+# Machine code does not pass between these and the other GPUs of their generation.
+_TEGRA = ("5.3", "6.2", "7.2", "8.7", "10.1")
+# The GPUs that each generic target serves, from LLVM's AMDGPUUsage.
+_GENERIC = {
+    "gfx9-generic": "gfx90[02469c]",
+    "gfx9-4-generic": "gfx9[45][0-2]",
+    "gfx10-1-generic": "gfx101[0-3]",
+    "gfx10-3-generic": "gfx103[0-6]",
+    "gfx11-generic": "gfx11[05][0-3]",
+    "gfx12-generic": "gfx120[01]",
+}
+
 
 class CudaArch(msgspec.Struct, frozen=True, order=True):
     """An NVIDIA target: machine code (`real`), PTX, or both."""
@@ -49,9 +61,11 @@ class CudaArch(msgspec.Struct, frozen=True, order=True):
             return False
         if self.suffix == "a":
             return self.base == gpu.base
-        if self.major == gpu.major:
-            return self.minor <= gpu.minor
-        return self.ptx and not self.suffix and self.major < gpu.major
+        if self.ptx and not self.suffix:
+            return (self.major, self.minor) <= (gpu.major, gpu.minor)
+        if self.base in _TEGRA or gpu.base in _TEGRA:
+            return self.base == gpu.base
+        return self.major == gpu.major and self.minor <= gpu.minor
 
 
 class RocmArch(msgspec.Struct, frozen=True, order=True):
@@ -68,7 +82,9 @@ class RocmArch(msgspec.Struct, frozen=True, order=True):
 
     def runs_on(self, gpu: Arch) -> bool:
         """Code that leaves a feature open runs with either setting of it."""
-        return isinstance(gpu, RocmArch) and self.base == gpu.base and set(self.features) <= set(gpu.features)
+        if not isinstance(gpu, RocmArch) or not set(self.features) <= set(gpu.features):
+            return False
+        return self.base == gpu.base or fnmatchcase(gpu.base, _GENERIC.get(self.base, ""))
 
 
 Arch = CudaArch | RocmArch

@@ -5,6 +5,8 @@ Each part has a pins file of its own, and no file belongs to two parts.
 
 from __future__ import annotations
 
+import msgspec
+
 from buildkit import Build, Provides, Recipe, hookimpl
 
 from ..vendor import Vendor, stage_binaries
@@ -30,7 +32,7 @@ class Part(Vendor):
     def __init__(self, name: str, summary: str, provides: Provides, *dependencies: str) -> None:
         self.name = name
         self.__doc__ = summary
-        self.provides = provides
+        self.provides = msgspec.structs.replace(provides, kernels=[])
         self.pins_file = f"{name}.pins.toml"
         self.dependencies = dependencies
 

@@ -30,6 +30,7 @@ class CudaToolkit(Vendor):
     }
     provides = Provides(
         programs=["cu++filt"],
+        kernels=[],
         env={
             "CUDA_HOME": "{prefix}",
             "CUDA_PATH": "{prefix}",

@@ -35,7 +35,8 @@ class Flashinfer(Recipe):
 
     def provides_for(self, spec: Spec) -> Provides:
         kernels = ["flashinfer/data/aot/*/*.so"] if spec.options["aot"] else []
-        return Provides(modules=["flashinfer"], kernels=kernels, compatible=True)
+        # Its modules link no tvm_ffi: that package has loaded its library before it opens them.
+        return Provides(modules=["flashinfer"], kernels=kernels, compatible=True, needs=["TVMFFI*"])
 
     def build_requires(self, spec: Spec) -> list[str]:
         if not spec.options["aot"]:

@@ -9,6 +9,8 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
+import msgspec
+
 from buildkit import Build, Option, Provides, Recipe, Spec, hookimpl
 
 from ..vendor import stage_binaries
@@ -31,6 +33,8 @@ class Nccl(Recipe):
     provides = Provides(
         libraries=["nccl"],
         headers=["nccl.h"],
+        # A few FP8 kernels are always compiled for 10.0a or 10.0f alone, and NCCL calls them only on such a GPU.
+        compatible=True,
         env={
             "USE_SYSTEM_NCCL": "1",
             "NCCL_ROOT": "{prefix}",
@@ -44,9 +48,7 @@ class Nccl(Recipe):
 
     def provides_for(self, spec: Spec) -> Provides:
         files = ["lib/pkgconfig/nccl.pc", *([_STATIC_LIBRARY] if spec.options["static"] else [])]
-        return Provides(
-            libraries=self.provides.libraries, headers=self.provides.headers, env=self.provides.env, files=files
-        )
+        return msgspec.structs.replace(self.provides, files=files)
 
     def refusals(self, spec: Spec) -> list[str]:
         reasons = kernels.mistakes(spec.options["kernels"])

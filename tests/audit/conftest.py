@@ -2,8 +2,10 @@
 
 import functools
 import os
+import re
 import shutil
 import subprocess
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,7 @@ import pytest
 from buildkit import Provides, Recipe, Spec
 from buildkit.audit.proof import prove
 from buildkit.model.arch_parser import parse_archs
+from buildkit.model.errors import ProofError
 from buildkit.model.target import Compiler
 from buildkit.model.version import Version
 
@@ -54,6 +57,16 @@ def kernel(tmp_path_factory, tool):
     return compile_for
 
 
+@pytest.fixture
+def fatbin(kernel):
+    return lambda archs, *flags: kernel(archs, "-fatbin", *flags)
+
+
+@functools.cache
+def nvcc_release():
+    return Version(re.search(r"release ([\d.]+),", run("nvcc", "--version"))[1] if shutil.which("nvcc") else "13.0")
+
+
 class Bench:
     """A build tree in a cache, whose stage the tests fill by hand."""
 
@@ -78,11 +91,33 @@ class Bench:
         run("gcc", *kind, "-xc", "-", "-xnone", *arguments, "-o", path, input=code)
         return path
 
+    def embed(self, path, *fatbins):
+        """Make a library of fat binaries without their host code, so that it needs no CUDA runtime."""
+        lines = "".join(f'.balign 8\\n.incbin \\"{file}\\"\\n' for file in fatbins)
+        return self.link(path, f'asm(".pushsection .nv_fatbin,\\"a\\"\\n{lines}.popsection");')
+
+    def install(self, file, path):
+        return Path(shutil.copy(file, self.write(path, "")))
+
+    def wheel(self, members):
+        """Stage a wheel of files by their names in it, and return a recipe that makes wheels."""
+        with zipfile.ZipFile(self.write("wheels/tiny-1.0-py3-none-any.whl", ""), "w") as archive:
+            for name, file in members.items():
+                archive.write(file, name)
+        recipe = Recipe()
+        recipe.wheel = True
+        return recipe
+
+    def failure(self, **arguments):
+        with pytest.raises(ProofError) as caught:
+            self.prove(**arguments)
+        return str(caught.value)
+
     def prove(self, *, archs="", recipe=None, spec=None, provides=None, **arguments):
         recipe = recipe or Recipe()
         recipe.provides = Provides(**(provides or {}))
         wanted = parse_archs(archs)
-        gpu = {"cuda" if wanted.cuda else "rocm": Version("13.0")} if wanted else {}
+        gpu = {"cuda" if wanted.cuda else "rocm": nvcc_release()} if wanted else {}
         usual = {
             "toolkit": None,
             "outside": [],
@@ -92,7 +127,7 @@ class Bench:
         }
         return prove(
             recipe=recipe,
-            spec=Spec(name="tiny", version=Version("1.0"), archs=wanted, **gpu, **(spec or {})),
+            spec=Spec(name="tiny", version=Version("1.0"), archs=wanted, **(gpu | (spec or {}))),
             stage=self.stage,
             tree=self.tree,
             deps=self.deps,

@@ -45,12 +45,12 @@ def test_a_makefile_that_calls_hipcc_gets_every_gfx(project, need):
     assert installed_archs(project) == {"gfx90a", "gfx1030"}
 
 
-def test_a_project_that_insists_on_its_own_gfx_fails_the_proof_and_installs_nothing(project, need):
-    need("hipcc")
-    project.declare("fill", SOURCES, build="make", args=["ARCHS=--offload-arch=gfx900"], **FILL)
+def test_a_project_that_ships_code_for_its_own_gfx_fails_the_proof_and_installs_nothing(project, kernel):
+    makefile = SOURCES["Makefile"].replace("$(ARCHS) -shared -fPIC $<", f"-shared {kernel('gfx908')}")
+    project.declare("fill", {**SOURCES, "Makefile": makefile}, build="make", **FILL)
 
     result = project.run("install", "fill", "--arch", "gfx90a")
 
     assert result.exit_code == 1
-    assert "lib/libfill.so lacks gfx90a: it has code for gfx900" in result.stderr
+    assert "lib/libfill.so lacks gfx90a: it has code for gfx908" in result.stderr
     assert project.prefix_contents() == {}

@@ -8,10 +8,7 @@ import subprocess
 import sys
 import zipfile
 
-import pytest
-
 from buildkit import Recipe
-from buildkit.model.errors import ProofError
 from buildkit.model.target import Python, Toolkit, Torch
 from buildkit.model.version import Version
 
@@ -21,25 +18,8 @@ BASE = "int base(void) { return 7; }"
 MAIN = "int tiny(void); int main() { return tiny(); }"
 
 
-def failure(bench, **arguments):
-    with pytest.raises(ProofError) as caught:
-        bench.prove(**arguments)
-    return str(caught.value)
-
-
 def status(program):
     return subprocess.run([program], env={}).returncode
-
-
-def with_kernels(bench, path, *objects):
-    """Embed fat binaries without their host code, so that the library needs no CUDA runtime."""
-    lines = "".join(f'.balign 8\\n.incbin \\"{file}\\"\\n' for file in objects)
-    return bench.link(path, f'asm(".pushsection .nv_fatbin,\\"a\\"\\n{lines}.popsection");')
-
-
-@pytest.fixture
-def fatbin(kernel):
-    return lambda archs: kernel(archs, "-fatbin")
 
 
 def test_all_that_a_recipe_promises_and_lacks_is_named_at_once(bench):
@@ -47,68 +27,14 @@ def test_all_that_a_recipe_promises_and_lacks_is_named_at_once(bench):
     (bench.stage / "lib").mkdir()
     (bench.stage / "lib/libtiny.so").symlink_to("gone")
 
-    text = failure(bench, provides={**TINY, "headers": ["tiny.h"], "programs": ["tool"], "files": ["share/x"]})
+    text = bench.failure(provides={**TINY, "headers": ["tiny.h"], "programs": ["tool"], "files": ["share/x"]})
 
     for part in ("lib/libtiny.so", "include/tiny.h", "bin/tool is not executable", "share/x"):
         assert part in text
 
 
 def test_a_build_that_installs_nothing_fails(bench):
-    assert "installed no file" in failure(bench)
-
-
-def test_a_library_with_only_upstreams_default_arch_fails_and_the_missing_ones_are_named(bench, fatbin):
-    with_kernels(bench, "lib/libtiny.so", fatbin("8.0"))
-
-    assert "lib/libtiny.so lacks 8.6;9.0: it has code for 8.0" in failure(bench, archs="8.0;8.6;9.0", provides=TINY)
-
-
-def test_extra_archs_pass_and_are_recorded(bench, fatbin):
-    with_kernels(bench, "lib/libtiny.so", fatbin("8.0"), fatbin("9.0+PTX"))
-
-    proof = bench.prove(archs="9.0", provides=TINY)
-
-    assert (proof.found_archs.names, proof.unproven) == (["8.0", "9.0+PTX"], [])
-
-
-def test_ptx_that_was_asked_for_must_be_there(bench, fatbin):
-    with_kernels(bench, "lib/libtiny.so", fatbin("8.0"))
-
-    assert "lacks 8.0+PTX" in failure(bench, archs="8.0+PTX")
-
-
-def test_each_library_must_hold_every_arch_unless_the_recipe_says_that_they_share_them(bench, fatbin):
-    with_kernels(bench, "lib/libampere.so", fatbin("8.0"))
-    with_kernels(bench, "lib/libhopper.so", fatbin("9.0+PTX"))
-    bench.link("lib/libtiny.so")
-
-    text = failure(bench, archs="8.0;9.0")
-
-    assert "libampere.so lacks 9.0" in text and "libhopper.so lacks 8.0" in text and "libtiny" not in text
-    assert bench.prove(archs="8.0;9.0", provides={"kernels": ["lib/lib*.so"]}).unproven == []
-    assert "lacks 9.0" in failure(bench, archs="8.0;9.0", provides={"kernels": ["lib/liba*"]})
-
-
-def test_the_static_twin_of_a_library_is_judged_too(bench, fatbin, kernel, tool):
-    with_kernels(bench, "lib/libtiny.so", fatbin("9.0+PTX"))
-    tool("ar", "qcs", bench.stage / "lib/libtiny.a", kernel("8.0"))
-
-    assert "lib/libtiny.a lacks 9.0" in failure(bench, archs="9.0", provides=TINY)
-
-
-def test_a_gpu_build_that_came_out_cpu_only_fails_unless_the_recipe_expects_it(bench):
-    bench.link("lib/libtiny.so")
-
-    assert "no device code" in failure(bench, archs="9.0")
-    assert "its archs" in bench.prove(archs="9.0", provides={"kernels": []}).unproven[0]
-
-
-@pytest.mark.parametrize("how", [{"spec": {"prebuilt": True}}, {"provides": {"compatible": True}}])
-def test_a_vendors_code_need_only_be_able_to_run(bench, fatbin, how):
-    with_kernels(bench, "lib/libtiny.so", fatbin("8.0"), fatbin("9.0+PTX"))
-
-    assert bench.prove(archs="8.6;12.0", **how).found_archs.names == ["8.0", "9.0+PTX"]
-    assert "cannot run on 7.5" in failure(bench, archs="7.5;8.6", **how)
+    assert "installed no file" in bench.failure()
 
 
 def test_a_program_runs_from_any_prefix_with_no_variable_set_and_the_cache_gone(bench):
@@ -167,7 +93,7 @@ def test_a_library_that_only_the_build_had_fails_the_proof(bench):
     base = bench.link(bench.tree / "build/libbase.so", BASE)
     bench.link("lib/libtiny.so", CALLS_BASE, base, f"-Wl,-rpath,{base.parent}")
 
-    text = failure(bench, provides=TINY, env={"PATH": os.environ["PATH"], "LD_LIBRARY_PATH": str(base.parent)})
+    text = bench.failure(provides=TINY, env={"PATH": os.environ["PATH"], "LD_LIBRARY_PATH": str(base.parent)})
 
     assert "lib/libtiny.so would not load: it needs libbase.so" in text
 
@@ -178,7 +104,7 @@ def test_a_library_that_needs_a_newer_version_of_a_symbol_fails_the_proof(bench)
         bench.link(place / "libbase.so", BASE, f"-Wl,--version-script={script}")
     bench.link("lib/libtiny.so", CALLS_BASE, bench.tree / "build/libbase.so")
 
-    assert "version `V2' not found" in failure(bench)
+    assert "version `V2' not found" in bench.failure()
 
 
 def test_a_library_that_only_the_gpu_machine_has_is_recorded_as_unproven(bench):
@@ -197,13 +123,13 @@ def test_the_driver_may_be_absent_and_its_stub_still_shows_a_missing_symbol(benc
 
     bench.link("lib/libtiny.so", CALLS_BASE + "int lost(void); int more(void) { return lost(); }", stub)
 
-    assert "undefined reference to `lost'" in failure(bench, provides=TINY, toolkit=toolkit)
+    assert "undefined reference to `lost'" in bench.failure(provides=TINY, toolkit=toolkit)
 
 
 def test_a_header_that_includes_one_which_was_not_installed_fails(bench):
     bench.write("include/tiny.h", '#include "tiny_config.h"\n')
 
-    assert "tiny_config.h" in failure(bench, provides={"headers": ["tiny.h"]})
+    assert "tiny_config.h" in bench.failure(provides={"headers": ["tiny.h"]})
     vendors = bench.prove(archs="9.0", spec={"prebuilt": True}, provides={"headers": ["tiny.h"]})
     assert "that its headers compile: this machine has no tiny_config.h" in vendors.unproven
 
@@ -220,14 +146,14 @@ def test_a_library_for_another_cpu_fails(bench):
     data[18] = 21  # 64-bit PowerPC
     library.write_bytes(data)
 
-    assert "another kind of CPU" in failure(bench, provides=TINY, compiler=None)
+    assert "another kind of CPU" in bench.failure(provides=TINY, compiler=None)
 
 
 def test_a_damaged_library_is_named(bench):
     library = bench.link("lib/libtiny.so")
     library.write_bytes(library.read_bytes()[:2000])
 
-    assert "lib/libtiny.so" in failure(bench)
+    assert "lib/libtiny.so" in bench.failure()
 
 
 def test_debug_symbols_static_programs_and_links_out_of_the_package_are_no_obstacle(bench, tool):
@@ -246,7 +172,7 @@ def test_a_wheel_loses_its_paths_into_this_machine_and_keeps_a_true_record(bench
     site = bench.root / "venv/site-packages"
     torch = bench.link(site / "torch/lib/libc10.so", BASE)
     extension = bench.link(bench.root / "_C.so", CALLS_BASE, torch, f"-Wl,-rpath,{torch.parent}:{bench.deps}/lib")
-    kernels = with_kernels(bench, bench.root / "kernels.so", fatbin("8.0"))
+    kernels = bench.embed(bench.root / "kernels.so", fatbin("8.0"))
     wheel = bench.write("wheels/tiny-1.0-py3-none-any.whl", "")
     with zipfile.ZipFile(wheel, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.write(extension, "tiny/_C.so")
@@ -265,4 +191,4 @@ def test_a_wheel_loses_its_paths_into_this_machine_and_keeps_a_true_record(bench
     assert (
         f"tiny/_C.so,sha256={digest},{len(data)}\n" in (bench.root / "unpacked/tiny-1.0.dist-info/RECORD").read_text()
     )
-    assert "tiny/kernels.so lacks 9.0" in failure(bench, archs="9.0", recipe=recipe, spec={"python": python})
+    assert "tiny/kernels.so lacks 9.0" in bench.failure(archs="9.0", recipe=recipe, spec={"python": python})

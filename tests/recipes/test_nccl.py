@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import subprocess
 
 import pytest
 
@@ -112,8 +113,24 @@ def test_the_sources_own_header_wins_over_an_old_one_in_the_toolkit(online, tmp_
 
 
 @pytest.mark.real
-@pytest.mark.parametrize("option", ["prebuilt=true", "kernels=SendRecv"])
-def test_a_program_links_real_nccl_by_pkg_config(online, option):
-    online.run("install", "nccl==2.29.7", "--cuda", "12.8", "--arch", "8.0", "-o", f"nccl.{option}").ok()
+def test_a_program_links_nvidias_nccl_by_pkg_config(online):
+    online.run("install", "nccl==2.29.7", "--cuda", "12.8", "--arch", "8.0", "-o", "nccl.prebuilt=true").ok()
 
+    assert version_by_pkg_config(online) == "22907"
+
+
+@pytest.mark.real
+@pytest.mark.smoke
+def test_real_nccl_builds_with_one_kernel_and_a_program_runs_against_it(online, need):
+    cuobjdump = need("cuobjdump")
+
+    online.run("install", "nccl==2.29.7", "--cuda", "12.8", "--arch", "9.0", "-o", "nccl.kernels=SendRecv").ok()
+
+    library = online.prefix / "lib/libnccl.so"
+    images = subprocess.check_output([cuobjdump, "--list-elf", library], text=True)
+    assert set(re.findall(r"sm_(\d+)a?\.cubin", images)) == {"90", "100"}  # NCCL always adds FP8 kernels for 10.0a
+    symbols = subprocess.check_output([cuobjdump, "-arch", "sm_90", "-symbols", library], text=True)
+    assert re.search("STO_ENTRY.*SendRecv", symbols)
+    (nccl,) = (package for package in online.run("list", "--json").json()["packages"] if package["name"] == "nccl")
+    assert (nccl["archs"], nccl["unproven"]) == (["9.0"], [])
     assert version_by_pkg_config(online) == "22907"

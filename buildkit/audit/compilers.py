@@ -1,0 +1,66 @@
+"""Judge whether device code was compiled by the toolkit that the receipt will name."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+
+from ..model.recipe import Provides, Spec
+from ..model.target import Toolkit
+from ..model.version import Version
+from .bundle import CLANG_VERSION
+from .findings import Findings, name_some
+from .kernels import Code
+from .module import Module
+
+
+def expected_compiler(spec: Spec, toolkit: Toolkit | None) -> str:
+    """Return the toolkit's name as `Module.compilers` has it, or nothing if that is not known."""
+    if spec.cuda:
+        return spec.cuda.series
+    if toolkit is None or spec.prebuilt:
+        return ""
+    argv = [str(toolkit.clang or toolkit.compiler), "--version"]
+    try:
+        output = subprocess.run(argv, env={**os.environ, "HIP_PLATFORM": "amd"}, capture_output=True).stdout
+    except OSError:
+        return ""
+    return match[0].decode(errors="replace").strip() if (match := CLANG_VERSION.search(output)) else ""
+
+
+def is_foreign(module: Module, expected: str) -> bool:
+    return bool(expected and module.compilers) and expected not in module.compilers
+
+
+def check_compilers(code: Code, expected: str, spec: Spec, provides: Provides, findings: Findings) -> None:
+    if spec.prebuilt:
+        _check_vendor(code, spec, findings)
+        return
+    unnamed = []
+    for name, modules in code.items():
+        if others := sorted({other for m in modules if is_foreign(m, expected) for other in m.compilers}):
+            made_by = f"{'CUDA ' if spec.cuda else ''}{name_some(others)}"
+            if provides.compatible and name.endswith((".cubin", ".ptx")):
+                findings.unproven.append(f"that {name} suits this toolkit: {made_by} compiled it")
+            else:
+                findings.fail(
+                    f"{name} holds code compiled by {made_by}, not by {expected}",
+                    "the project may call a compiler by its path or ship binaries: make it use $NVCC or $HIPCC",
+                )
+        elif not expected or not all(module.compilers or module.leftover for module in modules):
+            unnamed.append(name)
+    if unnamed:
+        findings.unproven.append(f"which toolkit compiled {name_some(unnamed)}")
+
+
+def _check_vendor(code: Code, spec: Spec, findings: Findings) -> None:
+    """A vendor builds once for a major release of CUDA, and may include older code."""
+    names = {name for modules in code.values() for m in modules if m.archs.cuda for name in m.compilers}
+    if not (spec.cuda and names):
+        return
+    releases = sorted(map(Version, names))
+    made_by = f"CUDA {name_some(map(str, releases))}"
+    if releases[0].major > spec.cuda.major:
+        findings.fail(f"its code was compiled by {made_by}, not by {spec.cuda.series}", "pin the vendor's other build")
+    elif names != {spec.cuda.series}:
+        findings.notes.append(f"its vendor compiled it with {made_by}")

@@ -1,0 +1,92 @@
+"""Read ELF files and static archives. Not with pyelftools, since an archive can hold a million sections."""
+
+from __future__ import annotations
+
+import mmap
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from .region import Malformed, Region
+
+ELF = b"\x7fELF"
+ELF64 = ELF + b"\x02\x01"
+"""GPU toolkits exist only for 64-bit little-endian machines."""
+ARCHIVE = b"!<arch>\n"
+
+_SECTION = "<IIQ8xQQI20x"  # name, type, flags, offset, size, link
+_SECTION_BYTES = 64
+_SYMBOL = struct.Struct("<I2xH16x")  # name, section
+_SHT_NOBITS, _SHF_ALLOC, _SHN_XINDEX, _PT_INTERP = 8, 2, 0xFFFF, 3
+
+
+class Section(NamedTuple):
+    name: bytes
+    type: int
+    loaded: bool
+    """It is in memory at run time, unlike debug information."""
+    offset: int
+    size: int
+
+
+@contextmanager
+def mapped(path: Path) -> Iterator[Region]:
+    """Map a file that is not empty."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        yield Region(data)
+
+
+def members(file: Region) -> Iterator[Region]:
+    """Yield the members of a static archive, or any other file whole."""
+    if file.head(8) != ARCHIVE:
+        yield file
+        return
+    offset = len(ARCHIVE)
+    while offset < file.size:
+        name, size, end = file.unpack("16s32x10s2s", offset)
+        if end != b"`\n" or not size.strip().isdigit():
+            raise Malformed("a member of the archive has no header")
+        member = file.part(offset + 60, int(size))
+        if name.strip() not in (b"/", b"//", b"/SYM64/"):  # the tables of symbols and of names
+            yield member
+        offset += 60 + member.size + member.size % 2
+
+
+def sections(elf: Region) -> Iterator[Section]:
+    """Yield each section that has contents."""
+    start, count, names_index = elf.unpack("<Q12xHH", 40)
+    if not start:
+        return
+    # Numbers too large for the ELF header are kept in the first section's.
+    *_, large_count, large_index = elf.unpack(_SECTION, start)
+    table = elf.part(start, (count or large_count) * _SECTION_BYTES)
+    names_index = large_index if names_index == _SHN_XINDEX else names_index
+    names = elf.part(*table.unpack(_SECTION, names_index * _SECTION_BYTES)[3:5])
+    text = names.head(names.size)
+    for name, kind, flags, offset, size, _ in struct.iter_unpack(_SECTION, table.head(table.size)):
+        if kind != _SHT_NOBITS:
+            yield Section(text[name : name + 128].partition(b"\0")[0], kind, bool(flags & _SHF_ALLOC), offset, size)
+
+
+def has_interpreter(path: Path) -> bool:
+    """Tell a dynamically linked program from a library, whatever its name."""
+    with mapped(path) as elf:
+        start, size, count = elf.unpack("<Q14xHH", 32)
+        return any(elf.unpack("<I", start + index * size) == (_PT_INTERP,) for index in range(count))
+
+
+def exported_symbols(path: Path) -> set[str]:
+    """Return what a library or program defines for the dynamic loader. A file that cannot be read defines nothing."""
+    try:
+        with mapped(path) as elf:
+            if elf.head(6) != ELF64:
+                return set()
+            wanted = (b".dynsym", b".dynstr")
+            tables = {s.name: elf.part(s.offset, s.size).head(s.size) for s in sections(elf) if s.name in wanted}
+        symbols, names = (tables.get(name, b"") for name in wanted)
+        starts = [start for start, section in _SYMBOL.iter_unpack(symbols) if section]
+        return {names[start : names.index(0, start)].decode(errors="replace") for start in starts}
+    except (Malformed, OSError, ValueError, struct.error):
+        return set()

@@ -1,0 +1,26 @@
+"""What the checks of one package have found."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import msgspec
+
+
+class Findings(msgspec.Struct):
+    problems: list[str] = []
+    """Each fails the proof."""
+    hints: list[str] = []
+    unproven: list[str] = []
+    """Each completes "Unproven for NAME: "."""
+    notes: list[str] = []
+
+    def fail(self, problem: str, hint: str = "") -> None:
+        self.problems.append(problem)
+        self.hints += [hint] if hint else []
+
+
+def name_some(names: Iterable[str], most: int = 8) -> str:
+    """Join names, and only count those that would make the line too long to read."""
+    unique = list(dict.fromkeys(names))
+    return ", ".join(unique[:most]) + (f" and {len(unique) - most} more" if len(unique) > most else "")

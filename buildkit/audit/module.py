@@ -1,0 +1,30 @@
+"""What the readers of device code return."""
+
+from __future__ import annotations
+
+import msgspec
+
+from ..model.arch import Archs
+
+
+class Module(msgspec.Struct, frozen=True, kw_only=True):
+    """The device code of one source file or of one device link. A GPU loads one of its images, or none."""
+
+    archs: Archs = msgspec.field(default_factory=Archs)
+    """The targets for which it holds a kernel or a device function. nvcc's link stub has none."""
+    kernel: str = ""
+    """The name of one of them, for messages."""
+    lto: Archs = msgspec.field(default_factory=Archs)
+    """The targets of its IR for link-time optimisation, as if that were PTX."""
+    unknown: tuple[str, ...] = ()
+    """Names of the images that buildkit does not understand."""
+    compilers: frozenset[str] = frozenset()
+    """What may have compiled it: CUDA releases such as `12.8`, or clang's version lines. Empty if it does not say."""
+    leftover: bool = False
+    """Relocatable code in a linked file. No GPU loads it, but it shows what went into the device link."""
+    digest: bytes = b""
+    """Equal for a module and its copy in the static library that it came from."""
+
+    @property
+    def has_code(self) -> bool:
+        return bool(self.archs or self.lto or self.unknown)
