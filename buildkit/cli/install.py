@@ -24,7 +24,7 @@ _DONE = {"keep": "already installed", "cache": "from the cache", "remote": "from
 @common.target_flags
 @common.prefix_flag
 @common.work_flags
-@click.option("--force", is_flag=True, help="Overwrite files that are not ours. They come back on uninstall.")
+@click.option("--force", is_flag=True, help="Repair all that verify finds, and set aside files that are not ours.")
 @common.json_flag
 @common.base_flags
 def command(dry_run: bool, as_json: bool, **given: Any) -> None:

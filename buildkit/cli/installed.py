@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from ..engine import remove
+from ..engine.landing import load_damage
 from ..model.errors import BuildkitError, Refused, suggest
 from ..model.version import canonical_name
 from . import common
@@ -44,7 +45,7 @@ def listing(as_json: bool, **given: Any) -> None:
 @common.prefix_flag
 @common.base_flags
 def verify(names: tuple[str, ...], **given: Any) -> None:
-    """Check installed files against their receipts."""
+    """Check installed files against their receipts, and that they load."""
     session = common.open_session(given)
     prefix = session.prefix
     receipts = prefix.receipts()
@@ -58,7 +59,7 @@ def verify(names: tuple[str, ...], **given: Any) -> None:
         if name not in receipts:
             raise Refused(f"{name} is not installed in {prefix.root}", hints=suggest(name, receipts))
         receipt = receipts[name]
-        found = prefix.damage(receipt, deep=True)
+        found = [*prefix.damage(receipt, deep=True), *load_damage(session, name, receipts)]
         findings += (f"{name}: {line}" for line in found)
         damaged += [name] if found else []
         unproven = "".join(f"; unproven: {text}" for text in receipt.package.unproven)
@@ -66,7 +67,7 @@ def verify(names: tuple[str, ...], **given: Any) -> None:
         rows.append((name, receipt.package.version, f"{len(receipt.entries)} files, {state}{unproven}"))
     click.echo(table(rows) or f"Nothing is installed in {prefix.root}.")
     if findings:
-        hint = f"run the command that installed {', '.join(damaged) or 'it'} again: it puts the files back"
+        hint = f"run the command that installed {', '.join(damaged) or 'it'} again with --force: it repairs the files"
         raise BuildkitError(f"the prefix {prefix.root} is damaged", details=findings, hints=[hint])
 
 

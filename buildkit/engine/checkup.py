@@ -15,6 +15,7 @@ from ..model.errors import BuildkitError
 from ..model.plan import TOOLKIT_ROLES
 from ..model.target import Gpu, Torch
 from ..model.version import Version
+from .landing import load_damage
 from .session import Session
 
 
@@ -92,7 +93,7 @@ def _prefix(session: Session) -> Iterator[Finding]:
     receipts = prefix.receipts()
     yield Finding("installed", ", ".join(f"{name} {r.package.version}" for name, r in receipts.items()) or "nothing")
     for name, receipt in receipts.items():
-        if prefix.damage(receipt, deep=False):
+        if prefix.damage(receipt, deep=False) or any(load_damage(session, name, receipts)):
             yield Finding("installed", f"{name} is damaged: `buildkit verify` names the files", problem=True)
     prefix.check_writable()
 

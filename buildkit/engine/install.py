@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import msgspec
 
 from ..model.errors import Refused, refuse_all
-from ..model.plan import Request, Step
+from ..model.plan import Plan, Request, Step
 from ..model.records import Usage
 from ..prefix.prefix import Receipt
 from ..store.store import Artifact, DamagedArtifact
+from .landing import DoesNotLoad, check_loads, check_provides, load_damage
 from .python_env import hand_over, to_replace, unfit_pythons
 from .remove import orphans
 from .schedule import Schedule, make_schedule, unfit
@@ -51,13 +53,14 @@ def preview(session: Session, request: Request) -> Preview:
     receipts = session.prefix.receipts()
     installed = {name: receipt.package for name, receipt in receipts.items()}
     plan = session.plan(request, installed=installed)
-    present = (receipts[step.name] for step in plan.steps if step.name in receipts)
-    damage = {r.package.name: lines for r in present if (lines := session.prefix.damage(r, deep=request.force))}
+    damage = _damage(session, plan, receipts, deep=request.force)
     if any(step.recipe is None and step.name in damage for step in plan.steps):
         plan = session.plan(request, installed=installed, damaged=frozenset(damage))
     sound = {name: package for name, package in installed.items() if name not in damage}
     schedule = make_schedule(session, plan, request, wanted=plan.installed, sound=sound)
     found = Preview(schedule, receipts, damage)
+    for step in (step for step in plan.installed if schedule.actions[step] == "keep"):
+        check_provides(step, session.prefix.root, receipts[step.name].entries)
     if found.changes:
         session.prefix.check_writable()
     if request.push:
@@ -69,11 +72,30 @@ def preview(session: Session, request: Request) -> Preview:
     return msgspec.structs.replace(found, replaced=to_replace(session, schedule, receipts))
 
 
+def _damage(session: Session, plan: Plan, receipts: Mapping[str, Receipt], *, deep: bool) -> dict[str, list[str]]:
+    """Say what is wrong with the plan's packages in the prefix. Unless `deep`, no loader is asked."""
+    present = [step for step in plan.steps if step.name in receipts]
+    damage = {step.name: session.prefix.damage(receipts[step.name], deep=deep) for step in present}
+    kept = [step for step in present if step.key == receipts[step.name].package.key]
+    for step in kept if deep else ():
+        damage[step.name] += load_damage(session, step.name, receipts)
+    if deep or any(step.recipe and _outside(step) != receipts[step.name].usage.outside for step in kept):
+        from .run_paths import wrong_run_paths
+
+        entries = {name: receipt.entries for name, receipt in receipts.items()}
+        for step in kept:
+            wrong = wrong_run_paths(plan, step, session.prefix.root, entries)
+            damage[step.name] += (f"outdated run path: {path}" for path in wrong)
+    return {name: lines for name, lines in damage.items() if lines}
+
+
 def install(session: Session, request: Request, first: Preview) -> Installed:
     """Carry out a preview. If another run changes the prefix meanwhile, or an artifact proves damaged, plan again."""
     current = first
     taken: dict[str, str] = {}
     summary = None
+    unloadable: list[Artifact] = []
+    retried: set[str] = set()
     with session.store.in_use():
         while True:
             try:
@@ -81,16 +103,25 @@ def install(session: Session, request: Request, first: Preview) -> Installed:
                 if wanted := (current.schedule.plan.installed if request.push else current.changes):
                     from .supply import Supply
 
-                    supply = Supply(session, current.schedule.plan, request, current.sound)
-                    try:
-                        artifacts = supply.gather(wanted)
-                    finally:
-                        taken |= {step.key: action for step, action in supply.actions.items()}
+                    with _without(session, unloadable) as source:
+                        supply = Supply(source, current.schedule.plan, request, current.sound)
+                        try:
+                            artifacts = supply.gather(wanted)
+                        finally:
+                            taken |= {step.key: action for step, action in supply.actions.items()}
+                            unloadable = []
                     summary = supply.summary or summary
                 if done := _commit(session, current, artifacts, force=request.force):
                     break
             except DamagedArtifact as damaged:
                 session.discard(damaged)
+            except DoesNotLoad as error:
+                hits = [step for step in error.steps if taken.get(step.key) != "build" and not step.spec.prebuilt]
+                if not request.force or request.no_build or hits != error.steps or retried.issuperset(map(str, hits)):
+                    raise
+                session.reporter.warn(f"{error.message}; building it again ({error.details[0]})")
+                retried.update(map(str, hits))
+                unloadable = [artifacts[step] for step in hits]
             current = preview(session, request)
         if request.push:
             _push(session, current.schedule.plan.installed, artifacts)
@@ -102,6 +133,28 @@ def install(session: Session, request: Request, first: Preview) -> Installed:
     return msgspec.structs.replace(done, schedule=schedule, cache_summary=summary)
 
 
+@contextmanager
+def _without(session: Session, artifacts: Sequence[Artifact]) -> Iterator[Session]:
+    """Yield a session that has to build these artifacts. Each comes back to the store unless a new one is there."""
+    if not artifacts:
+        yield session
+        return
+    import copy
+
+    local = copy.copy(session)
+    local.settings = msgspec.structs.replace(session.settings, remotes=[])
+    with session.store.scratch() as aside:
+        places = {artifact.root.parent: aside / str(number) for number, artifact in enumerate(artifacts)}
+        try:
+            for place, hidden in places.items():
+                place.rename(hidden)
+            yield local
+        finally:
+            for place, hidden in places.items():
+                if not place.exists():
+                    hidden.rename(place)
+
+
 def _commit(session: Session, found: Preview, artifacts: Mapping[Step, Artifact], *, force: bool) -> Installed | None:
     """Change the prefix and the Python environment together. None says that the prefix is not what was planned for."""
     prefix, plan = session.prefix, found.schedule.plan
@@ -109,6 +162,7 @@ def _commit(session: Session, found: Preview, artifacts: Mapping[Step, Artifact]
 
     @contextmanager
     def check(receipts: Mapping[str, Receipt]) -> Iterator[None]:
+        check_loads(session, found.changes, receipts)
         with hand_over(session, plan.installed, receipts) as handed:
             handed_over.update(handed)
             yield
@@ -124,7 +178,9 @@ def _commit(session: Session, found: Preview, artifacts: Mapping[Step, Artifact]
     refuse_all(
         "cannot install", [problem for step in changes for problem in unfit(step, artifacts[step].manifest.package)]
     )
-    with prefix.locked():
+    for step in changes:
+        check_provides(step, artifacts[step].root, artifacts[step].manifest.entries)
+    with _patched(found, artifacts) as patched, prefix.locked():
         if _state(prefix.receipts()) != _state(found.receipts):
             return None
         after = {name: (receipt.usage, receipt.package.requires) for name, receipt in found.receipts.items()}
@@ -133,10 +189,32 @@ def _commit(session: Session, found: Preview, artifacts: Mapping[Step, Artifact]
         removed = [] if prefix.lost() else orphans(after)
         for step in changes:
             if step.name in found.damage:
-                session.reporter.note(f"mending {step.name}: {', '.join(found.damage[step.name][:3])}")
+                session.reporter.note(f"repairing {step.name}: {', '.join(found.damage[step.name][:3])}")
         install = [(_as_asked(artifacts[step], step), usages[step]) for step in changes]
-        prefix.commit(install=install, update=update, remove=removed, force=force, check=check)
+        prefix.commit(install=install, update=update, remove=removed, force=force, patched=patched, check=check)
         return Installed(found.schedule, prefix.receipts(), removed, handed_over)
+
+
+@contextmanager
+def _patched(found: Preview, artifacts: Mapping[Step, Artifact]) -> Iterator[dict[str, Artifact]]:
+    """Yield, by package, copies of the files whose run paths do not fit this machine."""
+    plan, patched = found.schedule.plan, {}
+    entries = {name: receipt.entries for name, receipt in found.receipts.items()}
+    entries |= {step.name: artifacts[step].manifest.entries for step in found.changes}
+    with ExitStack() as folders:
+        for step in (step for step in found.changes if step.requires or step.outside):
+            from .run_paths import patch_copies, wrong_run_paths
+
+            if wanted := wrong_run_paths(plan, step, artifacts[step].root, entries):
+                import tempfile
+
+                folder = folders.enter_context(tempfile.TemporaryDirectory(prefix="buildkit-"))
+                patched[step.name] = patch_copies(artifacts[step], wanted, Path(folder))
+        yield patched
+
+
+def _outside(step: Step) -> dict[str, str]:
+    return {name: str(root) for name, root in step.outside.items()}
 
 
 def _state(receipts: Mapping[str, Receipt]) -> dict[str, tuple[str, Usage]]:
@@ -150,15 +228,17 @@ def _usage(step: Step, named: bool, before: Receipt | None) -> Usage:
     python = step.spec.python if step.recipe.wheel else None
     return Usage(
         requested=named or old.requested,
-        outside={name: str(root) for name, root in step.outside.items()},
+        outside=_outside(step),
         pythons=list(dict.fromkeys([*old.pythons, *([python.executable] if python else [])])),
     )
 
 
 def _as_asked(artifact: Artifact, step: Step) -> Artifact:
-    """A vendor's artifact serves every arch list, and its receipt names this request's."""
+    """A vendor's artifact serves every arch list, and no key holds `provides`: the receipt has this request's."""
+    assert step.recipe
+    provides = step.recipe.provides_for(step.spec)
     replace = msgspec.structs.replace
-    package = replace(artifact.manifest.package, archs=step.archs)
+    package = replace(artifact.manifest.package, archs=step.archs, env=dict(provides.env), needs=list(provides.needs))
     return Artifact(replace(artifact.manifest, package=package), artifact.root, artifact.identity)
 
 

@@ -117,7 +117,22 @@ class Prefix:
                     start(partial(compare, entry))
                 else:
                     compare(entry)
-        return [f"{how}: {path}" for path, how in sorted(found)]
+        found += ((folder, "changed mode") for folder in (self._closed(receipt.folders) if deep else ()))
+        return [*self._moved(receipt), *(f"{how}: {path}" for path, how in sorted(found))]
+
+    def _moved(self, receipt: Receipt) -> list[str]:
+        """A prefix that was moved or copied is damaged only if something in it names the old place."""
+        built_for = receipt.package.inputs.get("prefix")
+        old = built_for or os.fsdecode(receipt.prefix)
+        if not old or old == str(self.root) or (os.path.exists(old) and os.path.samefile(old, self.root)):
+            return []
+        stale = [f"moved: {entry.path} names {old}" for entry in receipt.entries if entry.relocate]
+        return [f"moved: it was built for {old}"] if built_for else stale
+
+    def _closed(self, folders: Iterable[str]) -> list[str]:
+        """Return the folders that not everyone can enter and list any more."""
+        places = {folder: f"{self.root}/{folder}" for folder in folders}
+        return [name for name, place in places.items() if os.path.isdir(place) and ~os.lstat(place).st_mode & 0o555]
 
     def commit(
         self,
@@ -126,10 +141,12 @@ class Prefix:
         remove: Sequence[str] = (),
         update: Mapping[str, Usage] = {},
         force: bool = False,
+        patched: Mapping[str, Artifact] = {},
         check: Callable[[dict[str, Receipt]], AbstractContextManager[object]] = nullcontext,
     ) -> None:
         """Install, remove and update receipts: all of it, or on any error none. Installing a name replaces it.
 
+        `patched` has, by package, files that take the place of its artifact's.
         `check` gets the new receipts. It is entered once the files are in place, and left when the change is final.
         """
         from .staging import transact
@@ -144,7 +161,9 @@ class Prefix:
                     hints=[f"mend it first with: buildkit install {lost[0]}"],
                 )
             try:
-                changes = transact(self.root, ledger, install, remove, update, force=force, check=check)
+                changes = transact(
+                    self.root, ledger, install, remove, update, force=force, patched=patched, check=check
+                )
             except BaseException as error:
                 done = os.path.lexists(self._own / DONE)
                 settled = self._settle_or_warn()
@@ -154,6 +173,10 @@ class Prefix:
                     raise self._failure(error, settled) from error
             else:
                 self._settle_or_warn()
+                for folders in changes.folders.values() if force else ():
+                    for folder in (self.root / folder for folder in self._closed(folders)):
+                        with suppress(OSError):  # it may be another user's
+                            folder.chmod(folder.stat().st_mode | 0o755)
                 for line in changes.kept:
                     self._reporter.warn(line)
                 if displaced := changes.journal.displaced:

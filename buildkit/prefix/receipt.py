@@ -26,6 +26,8 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
     usage: Usage
     mtime: int
     """The time that all its files were given: whole seconds, which survive tar and image layers."""
+    prefix: bytes = b""
+    """The path that was written into its files, which need not be text. Older receipts do not say."""
     folders: list[str] = []
     """The folders above its files that buildkit made. They go when they are empty, and all others stay."""
     entries: list[Entry]

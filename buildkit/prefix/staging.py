@@ -31,11 +31,13 @@ def transact(
     update: Mapping[str, Usage],
     *,
     force: bool,
+    patched: Mapping[str, Artifact],
     check: Callable[[dict[str, Receipt]], AbstractContextManager[object]],
 ) -> Changes:
     """Take a prefix as far as the journal's `done`, and return what was done. The caller settles the journal."""
     artifacts = {artifact.manifest.package.name: (artifact, usage) for artifact, usage in install}
-    new = {name: _as_installed(artifact, root) for name, (artifact, _) in artifacts.items()}
+    files = {name: _files(artifact, patched.get(name)) for name, (artifact, _) in artifacts.items()}
+    new = {name: [_as_installed(*file, root) for file in own] for name, own in files.items()}
     changes = Changes(root, ledger, new, remove, force=force)
     mtime = int(time.time()) - 1  # in the past, so that any later write gives a file another
 
@@ -47,7 +49,12 @@ def transact(
     for name, (artifact, usage) in artifacts.items():
         package = artifact.manifest.package
         receipts[name] = Receipt(
-            package=package, usage=usage, mtime=mtime, folders=changes.folders[name], entries=new[name]
+            package=package,
+            usage=usage,
+            mtime=mtime,
+            prefix=os.fsencode(root),
+            folders=changes.folders[name],
+            entries=new[name],
         )
     journal, layout = changes.journal, changes.layout
     paths = [path for name in dict.fromkeys([*receipts, *remove]) for path in receipt_paths(name)]
@@ -57,18 +64,22 @@ def transact(
     transaction = Transaction(layout, journal)
     transaction.begin()
     writer = _Writer(root, layout, transaction.staged, mtime, files=sum(map(len, new.values())))
-    writer.write([artifact for artifact, _ in artifacts.values()], receipts)
+    writer.write([file for own in files.values() for file in own], receipts)
     transaction.commit(check({name: r for name, r in (ledger.receipts | receipts).items() if name not in remove}))
     return changes
 
 
-def _as_installed(artifact: Artifact, root: Path) -> list[Entry]:
-    entries = list(artifact.manifest.entries)
-    for number, entry in enumerate(entries):
-        if entry.relocate:
-            data = for_prefix(read_checked(artifact, entry), entry.path, root)
-            entries[number] = replace(entry, sha256=hashlib.sha256(data).hexdigest(), size=len(data))
-    return entries
+def _files(artifact: Artifact, patched: Artifact | None) -> list[tuple[Artifact, Entry]]:
+    """Return each entry with the artifact that holds its bytes."""
+    parts = (artifact, patched) if patched else (artifact,)
+    return list({entry.path: (part, entry) for part in parts for entry in part.manifest.entries}.values())
+
+
+def _as_installed(artifact: Artifact, entry: Entry, root: Path) -> Entry:
+    if not entry.relocate:
+        return entry
+    data = for_prefix(read_checked(artifact, entry), entry.path, root)
+    return replace(entry, sha256=hashlib.sha256(data).hexdigest(), size=len(data))
 
 
 class _Writer:
@@ -76,11 +87,10 @@ class _Writer:
         self._root, self._layout, self._staged, self._mtime = root, layout, staged, mtime
         self._sync_each = files <= MAX_SINGLE_SYNCS
 
-    def write(self, artifacts: Sequence[Artifact], receipts: Mapping[str, Receipt]) -> None:
+    def write(self, files: Sequence[tuple[Artifact, Entry]], receipts: Mapping[str, Receipt]) -> None:
         # Packages may share a path if they agree on its content. It is written once.
-        entries = {self._target(e.path): (artifact, e) for artifact in artifacts for e in artifact.manifest.entries}
-        all_entries = [entry for artifact in artifacts for entry in artifact.manifest.entries]
-        folders = folders_of(f"{entry.path}/" if entry.kind == "dir" else entry.path for entry in all_entries)
+        entries = {self._target(e.path): (artifact, e) for artifact, e in files}
+        folders = folders_of(f"{entry.path}/" if entry.kind == "dir" else entry.path for _, entry in files)
         made = sorted({self._target(folder) for folder in folders if self._layout.gap(folder)})
         for folder in made:
             make_folder(folder)

@@ -1,0 +1,102 @@
+"""Check a package where it lands. Its proof was made for another request, perhaps on another machine."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from ..model.errors import BuildkitError, ProofError
+from ..model.plan import Step
+from ..model.recipe import Recipe
+from ..model.records import Entry
+from ..prefix.prefix import Receipt
+from ..store.artifact import folders_of
+from .session import Session
+
+TOOL_ROLES = ("cuda-compiler", "host-compiler", "wheel-tools", "meson")
+"""These bring files for other systems, such as a sysroot. Only their programs must load."""
+_UNCHANGED = "The prefix is as it was."
+
+
+class DoesNotLoad(ProofError):
+    def __init__(self, failures: Mapping[Step, Sequence[str]]) -> None:
+        hints = ["install what is missing"]
+        if not all(step.spec.prebuilt for step in failures):
+            hints.append("or add --force, to build it again against the libraries of this machine")
+        super().__init__(
+            f"{', '.join(map(str, failures))} would not load on this machine",
+            details=[*(line for lines in failures.values() for line in lines), _UNCHANGED],
+            hints=hints,
+        )
+        self.steps = list(failures)
+
+
+def check_provides(step: Step, root: Path, entries: Sequence[Entry]) -> None:
+    """Raise unless the entries, whose files are under `root`, hold what the step's recipe promises."""
+    if step.recipe is None:
+        return
+    provides = step.recipe.provides_for(step.spec)
+    programs = [f"bin/{name}" for name in provides.programs]
+    choices = [(f"lib/lib{name}.so", f"lib/lib{name}.a") for name in provides.libraries]
+    others = (*(f"include/{name}" for name in provides.headers), *programs, *provides.files)
+    by_path = {entry.path: entry for entry in entries} if choices or others else {}
+
+    def has(path: str) -> bool:
+        path = os.path.normpath(path)
+        if path in by_path:
+            return True
+        if any(folder in by_path for folder in folders_of([path])):  # through a link
+            return os.path.exists(root / path)
+        return any(other.startswith(f"{path}/") for other in by_path)
+
+    problems = [
+        f"it has neither {shared} nor {static}" for shared, static in choices if not has(shared) and not has(static)
+    ]
+    problems += (f"it has no {path}" for path in others if not has(path))
+    files = (by_path[path] for path in programs if path in by_path)
+    problems += (f"{entry.path} is not executable" for entry in files if entry.kind == "file" and not entry.executable)
+    if problems:
+        raise ProofError(
+            f"{step} does not provide what its recipe says",
+            details=[*problems, _UNCHANGED],
+            hints=["correct the recipe's libraries, headers, programs or files, or make the build install them"],
+        )
+
+
+def check_loads(session: Session, steps: Sequence[Step], receipts: Mapping[str, Receipt]) -> None:
+    """Raise unless the steps' files load, as they lie in the prefix now."""
+    if failures := {step: lines for step in steps if (lines := [*load_damage(session, step.name, receipts)])}:
+        raise DoesNotLoad(failures)
+
+
+def load_damage(session: Session, name: str, receipts: Mapping[str, Receipt]) -> Iterator[str]:
+    """Say what keeps an installed package from loading. The driver and what a recipe `needs` may be absent."""
+    from ..prefix.loading import load_failures
+
+    if not (failures := list(load_failures(session.prefix.root, receipts[name].entries))):
+        return
+    from ..audit.loader import DRIVER
+
+    recipe = _recipe(session, name)
+    excused = [*DRIVER, *recipe.provides.needs, *(glob for r in receipts.values() for glob in r.package.needs)]
+    # Older receipts name these libraries only here.
+    excused += re.findall(
+        r"[^\s,]+\.so[^\s,]*", " ".join(t for t in receipts[name].package.unproven if "it loads" in t)
+    )
+    programs = {f"bin/{program}" for program in recipe.provides.programs}
+    for failure in failures:
+        matters = recipe.role not in TOOL_ROLES or programs.intersection(failure.paths)
+        if matters and not (failure.missing and any(fnmatchcase(failure.missing, glob) for glob in excused)):
+            yield str(failure)
+
+
+def _recipe(session: Session, name: str) -> Recipe:
+    """A prefix can be verified without the recipes that filled it."""
+    with suppress(BuildkitError):
+        if session.registry.has_recipe(name):
+            return session.registry.recipe(name)
+    return Recipe()

@@ -1,0 +1,110 @@
+"""Point an artifact's run paths at this machine's toolkit and externals.
+
+A key does not say where the toolkit lies, nor whether its libraries are in the prefix, but a run path does. The stored
+artifact stays as it is: the prefix gets a patched copy of each file that would look in the wrong place.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ..model.digests import file_digest
+from ..model.errors import BuildkitError
+from ..model.plan import Plan, Step, closure
+from ..model.records import Entry
+from ..prefix.elf import Linkage
+from ..prefix.loading import linked_files
+from ..store.artifact import Artifact
+from ..store.files import check_file
+from .landing import TOOL_ROLES
+
+_ORIGIN = re.compile(r"\$(ORIGIN|\{ORIGIN\})(?=/|$)")
+_SYSTEM_FOLDER = re.compile(r"(/usr)?/lib(64|/\w+-linux-gnu)?")
+
+
+def wrong_run_paths(plan: Plan, step: Step, root: Path, entries: Mapping[str, Sequence[Entry]]) -> dict[str, Linkage]:
+    """Return the linkage that each file must get. `entries` are by package, and the step's files are under `root`."""
+    if step.role in TOOL_ROLES or not (step.requires or step.outside):
+        return {}
+    if not (files := linked_files(root, entries[step.name])):
+        return {}
+    steps = closure([step])
+    inside: dict[str, list[str]] = {}
+    for path in (entry.path for need in steps for entry in entries.get(need.name, ()) if ".so" in entry.path):
+        folder, _, name = path.rpartition("/")
+        if os.path.basename(folder) != "stubs":
+            inside.setdefault(name, []).append(folder or ".")
+    outside = _outside_folders(plan, steps)
+    wanted = {
+        path: _run_path(os.path.dirname(path) or ".", linkage, inside, outside) for path, linkage in files.items()
+    }
+    return {path: replace(files[path], run_path=new) for path, new in wanted.items() if new != files[path].run_path}
+
+
+def patch_copies(artifact: Artifact, wanted: Mapping[str, Linkage], folder: Path) -> Artifact:
+    """Write the files with their new run paths into a folder, and return the artifact of those alone."""
+    import subprocess
+
+    from ..host.tools import bundled_tool
+
+    entries = []
+    for entry in (entry for entry in artifact.manifest.entries if entry.path in wanted):
+        check_file(artifact, entry)
+        linkage, copy = wanted[entry.path], folder / entry.path
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        flags = [*(["--force-rpath"] if linkage.inherited else []), "--set-rpath", ":".join(linkage.run_path)]
+        argv = [str(bundled_tool("patchelf")), *flags, "--output", str(copy), str(artifact.root / entry.path)]
+        result = subprocess.run(argv, capture_output=True, text=True, errors="replace")
+        if result.returncode:
+            raise BuildkitError(f"cannot set the run path of {entry.path}", details=result.stderr.splitlines())
+        entries.append(replace(entry, sha256=file_digest(copy), size=copy.stat().st_size))
+    return Artifact(replace(artifact.manifest, entries=entries), folder)
+
+
+def _outside_folders(plan: Plan, steps: Sequence[Step]) -> list[str]:
+    roots = {name: root for step in steps for name, root in step.outside.items()}
+    folders = []
+    if externals := [root for name, root in roots.items() if name not in ("cuda", "rocm")]:
+        from ..build.environment import library_folders
+
+        folders += library_folders(externals)
+    if plan.target and plan.target.toolkit and plan.target.gpu in roots:
+        folders.append(plan.target.toolkit.lib)
+    return list(map(str, folders))
+
+
+def _run_path(
+    folder: str, linkage: Linkage, inside: Mapping[str, list[str]], outside: Sequence[str]
+) -> tuple[str, ...]:
+    """Return a run path on which each library of the prefix or from `outside` is found there first."""
+
+    def holds(entry: str, library: str) -> bool:
+        if origin := _ORIGIN.match(entry):
+            return os.path.normpath(folder + entry[origin.end() :]) in inside.get(library, ())
+        return os.path.isabs(entry) and os.path.exists(f"{entry}/{library}")
+
+    entries, wrong = list(linkage.run_path), set()
+    for library in linkage.needed:
+        first = next((entry for entry in entries if holds(entry, library)), None)
+        if library in inside:
+            if first and _ORIGIN.match(first):
+                continue
+            home = "lib" if "lib" in inside[library] else inside[library][0]
+            home = f"$ORIGIN/{os.path.relpath(f'/{home}', f'/{folder}')}".removesuffix("/.")
+        else:
+            home = next((place for place in outside if holds(place, library)), "")
+            if not home or (os.path.samefile(first, home) if first else _SYSTEM_FOLDER.fullmatch(home)):
+                continue
+        entries.insert(entries.index(first) if first else len(entries), home)
+        wrong.add(first)
+    if len(entries) == len(linkage.run_path):
+        return linkage.run_path
+    # The builder's folders go, unless another library is still found there.
+    used = {next((entry for entry in entries if holds(entry, library)), None) for library in linkage.needed}
+    gone = {entry for entry in entries if os.path.isabs(entry) and (entry in wrong or not os.path.isdir(entry))}
+    return tuple(entry for entry in dict.fromkeys(entries) if entry in used or entry not in gone)
