@@ -7,9 +7,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from .engine import install as engine
 from .engine.outcome import Outcome, outcome_of
 from .engine.session import Session
+from .engine.utf8 import call_in_utf8_mode, names_are_utf8
 from .model.plan import Request
 from .model.report import Reporter
 from .settings.load import load_settings
@@ -26,10 +29,8 @@ def plan(
     **settings: Any,
 ) -> Outcome:
     """Return what `install` would do. Each setting is a keyword, as in `cuda="12.8"` or `cache_dir=path`."""
-    session = _session(config, settings)
     request = Request(specs=specs, options=options or {}, ignore_limits=ignore_limits, locked=locked)
-    found = engine.preview(session, request)
-    return outcome_of(session.prefix.root, found.schedule, found.replaced)
+    return _carry_out(request, True, config=config, **settings)
 
 
 def install(
@@ -42,11 +43,19 @@ def install(
     **settings: Any,
 ) -> Outcome:
     """Install the packages, or with none those of buildkit.toml. `options` are by `RECIPE.OPTION`."""
-    session = _session(config, settings)
     request = Request(specs=specs, options=options or {}, ignore_limits=ignore_limits, locked=locked, force=force)
-    done = engine.install(session, request, engine.preview(session, request))
+    return _carry_out(request, False, config=config, **settings)
+
+
+def _carry_out(
+    request: Request, dry_run: bool, /, *, config: str | os.PathLike[str] | None, **settings: Any
+) -> Outcome:
+    if not names_are_utf8():
+        outcome: Outcome = call_in_utf8_mode(_carry_out, request, dry_run, config=config, **settings)
+        return replace(outcome, prefix=Path(os.fsdecode(str(outcome.prefix).encode(errors="surrogateescape"))))
+    session = Session(load_settings(settings, config=Path(config) if config else None), Reporter())
+    found = engine.preview(session, request)
+    if dry_run:
+        return outcome_of(session.prefix.root, found.schedule, found.replaced)
+    done = engine.install(session, request, found)
     return outcome_of(session.prefix.root, done.schedule, done.handed_over)
-
-
-def _session(config: str | os.PathLike[str] | None, settings: Mapping[str, Any]) -> Session:
-    return Session(load_settings(settings, config=Path(config) if config else None), Reporter())

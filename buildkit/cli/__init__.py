@@ -12,6 +12,7 @@ from typing import NoReturn
 
 import click
 
+from ..engine.utf8 import restart_in_utf8_mode
 from ..model.errors import BuildkitError, suggest
 
 _COMMANDS = {
@@ -59,6 +60,7 @@ def buildkit() -> None:
 
 
 def main() -> NoReturn:
+    restart_in_utf8_mode()
     # Searching the modules' own objects for garbage, as they load and again at exit, takes a fifth of a no-op.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)

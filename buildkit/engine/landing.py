@@ -17,8 +17,6 @@ from ..prefix.prefix import Receipt
 from ..store.artifact import folders_of
 from .session import Session
 
-TOOL_ROLES = ("cuda-compiler", "host-compiler", "wheel-tools", "meson")
-"""These bring files for other systems, such as a sysroot. Only their programs must load."""
 _UNCHANGED = "The prefix is as it was."
 
 
@@ -81,16 +79,17 @@ def load_damage(session: Session, name: str, receipts: Mapping[str, Receipt]) ->
         return
     from ..audit.loader import DRIVER
 
-    recipe = _recipe(session, name)
-    excused = [*DRIVER, *recipe.provides.needs, *(glob for r in receipts.values() for glob in r.package.needs)]
+    excused = [
+        *DRIVER,
+        *_recipe(session, name).provides.needs,
+        *(glob for r in receipts.values() for glob in r.package.needs),
+    ]
     # Older receipts name these libraries only here.
     excused += re.findall(
         r"[^\s,]+\.so[^\s,]*", " ".join(t for t in receipts[name].package.unproven if "it loads" in t)
     )
-    programs = {f"bin/{program}" for program in recipe.provides.programs}
     for failure in failures:
-        matters = recipe.role not in TOOL_ROLES or programs.intersection(failure.paths)
-        if matters and not (failure.missing and any(fnmatchcase(failure.missing, glob) for glob in excused)):
+        if not (failure.missing and any(fnmatchcase(failure.missing, glob) for glob in excused)):
             yield str(failure)
 
 

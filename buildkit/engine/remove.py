@@ -30,6 +30,7 @@ def uninstall(session: Session, specs: Sequence[str], *, force: bool) -> list[st
     """Return the names of all that left."""
     prefix = session.prefix
     names = list(dict.fromkeys(Requirement.parse(spec).name for spec in specs))
+    prefix.make_room_for_lock(names)
     with prefix.locked():
         receipts = prefix.receipts()
         staying = {name: (r.usage, r.package.requires) for name, r in receipts.items() if name not in names}

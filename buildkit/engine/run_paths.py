@@ -21,7 +21,6 @@ from ..prefix.elf import Linkage
 from ..prefix.loading import linked_files
 from ..store.artifact import Artifact
 from ..store.files import check_file
-from .landing import TOOL_ROLES
 
 _ORIGIN = re.compile(r"\$(ORIGIN|\{ORIGIN\})(?=/|$)")
 _SYSTEM_FOLDER = re.compile(r"(/usr)?/lib(64|/\w+-linux-gnu)?")
@@ -29,7 +28,7 @@ _SYSTEM_FOLDER = re.compile(r"(/usr)?/lib(64|/\w+-linux-gnu)?")
 
 def wrong_run_paths(plan: Plan, step: Step, root: Path, entries: Mapping[str, Sequence[Entry]]) -> dict[str, Linkage]:
     """Return the linkage that each file must get. `entries` are by package, and the step's files are under `root`."""
-    if step.role in TOOL_ROLES or not (step.requires or step.outside):
+    if not (step.requires or step.outside):
         return {}
     if not (files := linked_files(root, entries[step.name])):
         return {}

@@ -1,6 +1,6 @@
 """Read what a library or program asks of the dynamic loader.
 
-The proof reads the same with pyelftools, whose import alone would cost an install from the cache a third more.
+The proof reads the same with pyelftools, whose import alone would slow every install from the cache.
 """
 
 from __future__ import annotations

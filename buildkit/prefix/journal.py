@@ -110,6 +110,30 @@ class Transaction:
         with check:
             self._enter(MOVING, DONE)
 
+    def remove_without_journal(self) -> None:
+        """Carry out a removal with no write, for a disk that has no room for the journal.
+
+        The receipts go last, so that after an interruption the same command removes the rest.
+        """
+        remove_tree(self._own / DRAFT)
+        receipts = [place for place in self._old if os.path.dirname(place) == str(self._own)]
+        for place in self._old.keys() - receipts:
+            remove_tree(place)
+        for source, target in (*self._out[len(self._old) :], *self._in):
+            if source not in self.staged.values():
+                os.rename(source, target)
+        with suppress(OSError):  # on a full disk, even a sync may fail
+            _sync_folders_of(self._old)
+        for place in reversed(receipts):
+            if place not in self.staged:
+                remove_tree(place)
+        for _, folder in self._places(self._journal.folders):
+            with suppress(OSError):
+                os.rmdir(folder)
+        if "lib" in self._journal.folders:
+            with suppress(OSError):
+                self._remove_lib_link()
+
     def undo(self) -> None:
         for moves in (self._in, self._out):
             for source, target in moves:

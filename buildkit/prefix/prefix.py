@@ -73,6 +73,14 @@ class Prefix:
                 held.callback(setattr, self, "_held", False)
             yield
 
+    def make_room_for_lock(self, leaving: Iterable[str]) -> None:
+        """With no inode left, give up the spare receipt of a package that is to be removed."""
+        with suppress(OSError):
+            disk = os.statvfs(self._own)
+            for name in leaving if disk.f_files and not disk.f_favail else ():
+                if name in self.receipts() and not self.damaged_receipts():
+                    os.unlink(self.root / receipt_paths(name)[1])
+
     def check_writable(self) -> None:
         """Refuse a prefix that this user cannot install into."""
         nearest = next(folder for folder in (self._own, *self._own.parents) if os.path.lexists(folder))
@@ -88,14 +96,14 @@ class Prefix:
                 )
 
     def foreign(self, paths: Iterable[str], *, package: str) -> list[str]:
-        """Return those of the paths that exist and are not the package's."""
+        """Return those of the paths that exist and are in no receipt. Packages may share a file, if it is equal."""
         ledger = self._last or self._ledger()
         if package in ledger.lost:
             return []  # the transaction compares contents
         layout = Layout(self.root)
         layout.take_lib64_for_lib()
         there = [path for path in paths if os.path.lexists(layout.place(path))]
-        entries = ledger.receipts[package].entries if there and package in ledger.receipts else []
+        entries = [entry for receipt in ledger.receipts.values() for entry in receipt.entries] if there else []
         ours = {layout.place(entry.path) for entry in entries}
         # A folder is nobody's: packages and strangers share it.
         return [path for path in there if (place := layout.place(path)) not in ours and not os.path.isdir(place)]

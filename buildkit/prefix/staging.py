@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import os
 import time
@@ -62,10 +63,18 @@ def transact(
     journal.arriving += [path for name in receipts for path in receipt_paths(name)]
 
     transaction = Transaction(layout, journal)
-    transaction.begin()
+    after = {name: receipt for name, receipt in (ledger.receipts | receipts).items() if name not in remove}
+    try:
+        transaction.begin()
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT) or install or update or not remove:
+            raise
+        with check(after):
+            transaction.remove_without_journal()
+        return changes
     writer = _Writer(root, layout, transaction.staged, mtime, files=sum(map(len, new.values())))
     writer.write([file for own in files.values() for file in own], receipts)
-    transaction.commit(check({name: r for name, r in (ledger.receipts | receipts).items() if name not in remove}))
+    transaction.commit(check(after))
     return changes
 
 

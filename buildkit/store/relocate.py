@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..model.errors import Refused
 from ..model.records import PREFIX_PLACEHOLDER
 
 MAX_TEXT_BYTES = 16 * 1024**2
@@ -41,25 +42,18 @@ class BuildFolders:
 def for_prefix(data: bytes, path: str, prefix: Path) -> bytes:
     """Put a prefix for the placeholder, so that the file's reader takes its spaces, quotes and `$` as text."""
     text = os.fsencode(prefix)
-    if not _SPECIAL.search(text):
+    if not _SPECIAL.search(text) and b"@" not in text:
         return data.replace(_PLACEHOLDER, text)
-    if path.endswith(".pc"):
-        return data.replace(_PLACEHOLDER, re.sub(rb"""[\s"'\\#{]""", rb"\\\g<0>", text))
-    if path.endswith(".cmake"):
-        # An escape means the same inside and outside CMake's quotes.
-        return data.replace(_PLACEHOLDER, re.sub(rb'[ "\\$#();]', rb"\\\g<0>", text))
-    if path.endswith((".sh", ".la")) or re.match(rb"#!.*[/ ](ba|da|k|z)?sh\b", data):
-        return b"\n".join(_in_shell_line(line, text) for line in data.split(b"\n"))
-    return data.replace(_PLACEHOLDER, text)
+    from .quoting import Unquotable, fill_in, language_of
 
-
-def _in_shell_line(line: bytes, text: bytes) -> bytes:
-    if line.startswith(b"#"):
-        return line.replace(_PLACEHOLDER, text)
-    quoted = text.replace(b"'", b"'\\''")
-    within = {b"": b"'%s'" % quoted, b"'": quoted, b'"': re.sub(rb'["\\$`]', rb"\\\g<0>", text)}
-    done, *rest = line.split(_PLACEHOLDER)
-    for piece in rest:
-        unclosed = re.sub(rb"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|[^'"\\]|(['"]).*""", rb"\1", done)
-        done += within.get(unclosed, text) + piece
-    return done
+    language = language_of(path, data)
+    if not _SPECIAL.search(text) and language != "perl":
+        return data.replace(_PLACEHOLDER, text)
+    try:
+        return fill_in(data, language, text)
+    except Unquotable as error:
+        raise Refused(
+            f"cannot write the path {str(prefix)!r} into {path}, which would not read {error} as text",
+            details=["Nothing was changed."],
+            hints=["choose a folder with a plainer name, or a symbolic link to it"],
+        ) from None
