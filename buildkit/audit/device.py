@@ -14,6 +14,8 @@ import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from ..model.arch import Archs
 from ..model.errors import BuildkitError, Refused
 from . import bundle, fatbin
@@ -95,7 +97,21 @@ def _modules(file: Region) -> Iterable[Module]:
         return fatbin.fatbin_modules(file)
     if head.startswith((bundle.MAGIC, bundle.COMPRESSED_MAGIC)):
         return bundle.bundle_modules(file)
-    return _elf_modules(file) if head.startswith(ELF64) else ()
+    return _with_jit_link(list(_elf_modules(file))) if head.startswith(ELF64) else ()
+
+
+def _with_jit_link(modules: list[Module]) -> list[Module]:
+    """Give a device-linked module the PTX that all its inputs have: the driver links that anew for a later GPU."""
+    inputs = [module for module in modules if module.leftover and module.archs]
+    ptx = {Archs(replace(arch, real=False) for arch in module.archs.cuda if arch.ptx) for module in inputs}
+    common = [arch for archs in ptx for arch in archs if not any(other.cannot_run([arch]) for other in ptx)]
+    kernels = {module.kernel for module in inputs}
+    return [
+        replace(module, archs=Archs([*module.archs, *common]))
+        if not module.leftover and module.kernel in kernels
+        else module
+        for module in modules
+    ]
 
 
 def _elf_modules(elf: Region) -> Iterator[Module]:

@@ -21,7 +21,7 @@ class Module(msgspec.Struct, frozen=True, kw_only=True):
     compilers: frozenset[str] = frozenset()
     """What may have compiled it: CUDA releases such as `12.8`, or clang's version lines. Empty if it does not say."""
     leftover: bool = False
-    """Relocatable code in a linked file. No GPU loads it, but it shows what went into the device link."""
+    """Relocatable code in a linked file. It is not loaded by itself, but shows what went into the device link."""
     digest: bytes = b""
     """Equal for a module and its copy in the static library that it came from."""
 

@@ -78,6 +78,12 @@ def test_a_file_that_the_device_link_left_out_for_an_arch_is_noticed(bench, kern
     assert bench.prove(archs="8.0;9.0").unproven_archs.names == ["9.0"]
 
 
+def test_relocatable_code_keeps_the_ptx_of_its_source_files(bench, kernel, nvcc_link):
+    nvcc_link("9.0+PTX", kernel("9.0+PTX", "-dc"))
+
+    assert bench.prove(archs="9.0+PTX").unproven == []
+
+
 @pytest.mark.parametrize("other", ["lib/plugins/libother.so", "lib/libtiny.a", "share/other.cubin", "share/other.ptx"])
 def test_files_that_the_recipe_does_not_name_are_judged_too(bench, fatbin, kernel, tool, other):
     bench.embed("lib/libtiny.so", fatbin("8.0;9.0+PTX"))
