@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import errno
 import itertools
 import os
 import shlex
+import shutil
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
@@ -17,6 +19,7 @@ from ..model.arch import Archs
 from ..model.errors import BuildError
 from ..model.report import Reporter, Task
 from ..model.target import Compiler, Toolkit
+from . import confine
 from .compile_cache import open_cache
 from .diagnose import Findings
 from .gate import Customer, Gate
@@ -47,10 +50,12 @@ class Workshop:
         self._numbers = itertools.count()
         self._cache_started = self._cache_blamed = False
         self._stack: ExitStack | None = None
+        self._made: list[Path] = []
 
     def __enter__(self) -> Workshop:
         settings = self._settings
         with ExitStack() as stack:
+            stack.callback(self._remove_made)
             # Not in the cache: a network file system may have neither pipes nor sockets.
             scratch = tempfile.TemporaryDirectory(prefix="buildkit-", ignore_cleanup_errors=True)
             self.folder = Path(stack.enter_context(scratch))
@@ -102,6 +107,20 @@ class Workshop:
 
     def new_pool(self, size: int) -> JobServer:
         return JobServer(self.folder / f"pool-{next(self._numbers)}", size)
+
+    def guarded(self) -> list[Path]:
+        """Return the folders that no build may write to. A missing prefix is made, so that it can be guarded."""
+        prefix = self._settings.prefix
+        with self._lock, suppress(OSError):
+            for folder in reversed([folder for folder in (prefix, *prefix.parents) if not os.path.lexists(folder)]):
+                folder.mkdir()
+                self._made.append(folder)
+        return [prefix, self._settings.cache_dir / "store"]
+
+    def _remove_made(self) -> None:
+        with suppress(OSError):
+            for folder in reversed(self._made):
+                folder.rmdir()
 
     def blame_cache(self, text: str) -> None:
         """Warn of the compile cache once in a run."""
@@ -215,7 +234,7 @@ class PackageRunner:
             pipe, output = os.pipe()
             stack.callback(os.close, pipe)
             try:
-                process = shop.children.start(argv, cwd=cwd, env=env, output=output)
+                process = shop.children.start(self._confined(argv, cwd, env), cwd=cwd, env=env, output=output)
             except (OSError, ValueError) as error:
                 raise self._not_started(argv[0], error) from error
             finally:
@@ -229,6 +248,19 @@ class PackageRunner:
         if shop.children.stopped:
             raise BuildError(f"the build of {self._label} was stopped")
         return status, findings
+
+    def _confined(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> list[str]:
+        program = argv[0] if os.sep not in argv[0] else cwd / argv[0]
+        if not shutil.which(program, path=env.get("PATH")):
+            code = errno.EACCES if os.sep in argv[0] and os.path.exists(program) else errno.ENOENT
+            raise OSError(code, os.strerror(code), argv[0])
+        return confine.command(
+            list(argv),
+            network=True,
+            read_only=_existing([*self._shop.guarded()]),
+            writable=_existing([self._tree, self._shop.folder]),
+            report=os.devnull,
+        )
 
     def _write(self, line: str) -> None:
         self._log.write(f"{line}\n")
@@ -259,6 +291,10 @@ class PackageRunner:
         details += [f"command ({ending}): {censor(env)(_command(argv, cwd))}"]
         details += [f"log:  {self._log.name}", f"tree: {self._tree}"]
         return BuildError(message, details=details, hints=advice[1:] if advice else ())
+
+
+def _existing(folders: Sequence[Path]) -> list[str]:
+    return [path for path in dict.fromkeys(map(os.path.realpath, folders)) if os.path.isdir(path) and path != "/"]
 
 
 def _command(argv: Sequence[str], cwd: Path) -> str:

@@ -20,6 +20,7 @@ from ..model.errors import BuildError
 from ..settings.load import private_folder
 from ..store.files import remove_tree
 
+MARK = ".buildkit-tree"
 _RESUMED = ("src", "build", ".unpacked")
 
 
@@ -35,9 +36,10 @@ def claim_tree(root: Path, name: str) -> Iterator[Path]:
     """Lend a package's tree, or a numbered one while another run or user has it. Success removes it."""
     for number in itertools.count():
         tree = root / (f"{name}.{number}" if number else name)
-        with try_lock(root / f"{tree.name}.lock") as ours:
-            if ours and (not tree.exists() or tree.stat().st_uid == os.geteuid()):
+        with try_lock(root / f".{tree.name}.buildkit-lock") as ours:
+            if ours and (not os.path.lexists(tree) or _is_ours(tree)):
                 tree.mkdir(exist_ok=True)
+                (tree / MARK).touch()
                 yield tree
                 remove_tree(tree)
                 return
@@ -50,7 +52,7 @@ def reset(tree: Path, *, resume: str | None) -> bool:
     if not resumed:
         marker.unlink(missing_ok=True)
     for child in tree.iterdir():
-        if not (resumed and child.name in _RESUMED):
+        if child.name != MARK and not (resumed and child.name in _RESUMED):
             remove_tree(child) if child.is_dir() and not child.is_symlink() else child.unlink()
     for name in ("build", "stage", "deps", "home", "tmp"):
         (tree / name).mkdir(exist_ok=True)
@@ -73,3 +75,7 @@ def collect_destdir(tree: Path, prefix: Path) -> None:
             raise BuildError(f"cannot merge the staged files with the installed ones: {error}") from error
     remove_tree(tree / "stage")
     installed.rename(tree / "stage")
+
+
+def _is_ours(folder: Path) -> bool:
+    return not folder.is_symlink() and folder.stat().st_uid == os.geteuid() and os.path.isfile(folder / MARK)

@@ -7,6 +7,7 @@ compiler, and a hit that proves damaged still gets one.
 from __future__ import annotations
 
 import os
+import shutil
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -159,7 +160,7 @@ class Supply:
     def _link(self, step: Step, view: Path) -> None:
         artifact = self._futures[step].result()
         if artifact is None:
-            _link_installed(self._sound[step.name], self._session.prefix.root, view)
+            _copy_installed(self._sound[step.name], self._session.prefix.root, view)
             return
         if step not in self._checked:
             self._session.store.check(artifact)
@@ -183,8 +184,8 @@ def gather_checked(session: Session, plan: Plan, request: Request, steps: Sequen
             return artifacts
 
 
-def _link_installed(receipt: Receipt, prefix: Path, view: Path) -> None:
-    """Show an installed package in a view, so that what is built against it learns nothing of the prefix."""
+def _copy_installed(receipt: Receipt, prefix: Path, view: Path) -> None:
+    """Copy an installed package into a view, so that a build neither learns of the prefix nor writes through to it."""
     for entry in receipt.entries:
         source, place = prefix / entry.path, view / entry.path
         place.parent.mkdir(parents=True, exist_ok=True)
@@ -194,6 +195,6 @@ def _link_installed(receipt: Receipt, prefix: Path, view: Path) -> None:
             place.symlink_to(entry.target)
         elif entry.relocate:
             place.write_bytes(source.read_bytes().replace(os.fsencode(prefix), os.fsencode(view)))
-            place.chmod(0o755 if entry.executable else 0o644)
+            place.chmod(entry.mode)
         else:
-            place.symlink_to(source)
+            shutil.copy2(source, place)
