@@ -9,9 +9,6 @@ This is an entry point, as the command line is: pip shows what it writes to stde
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -26,13 +23,13 @@ ConfigSettings = dict[str, list[str] | str] | None
 def build_wheel(
     wheel_directory: str, config_settings: ConfigSettings = None, metadata_directory: str | None = None
 ) -> str:
-    return _build(scikit_build.build_wheel, wheel_directory, config_settings, metadata_directory)
+    return _build("build_wheel", wheel_directory, config_settings, metadata_directory)
 
 
 def build_editable(
     wheel_directory: str, config_settings: ConfigSettings = None, metadata_directory: str | None = None
 ) -> str:
-    return _build(scikit_build.build_editable, wheel_directory, config_settings, metadata_directory)
+    return _build("build_editable", wheel_directory, config_settings, metadata_directory)
 
 
 def __getattr__(name: str) -> Any:
@@ -42,35 +39,16 @@ def __getattr__(name: str) -> Any:
     return getattr(scikit_build, name)
 
 
-def _build(
-    hook: Callable[[str, ConfigSettings, str | None], str], folder: str, settings: ConfigSettings, metadata: str | None
-) -> str:
-    from .audit.device import read_archs
-    from .engine.project import prepared
+def _build(hook: str, folder: str, settings: ConfigSettings, metadata: str | None) -> str:
+    from .engine.project import build_project
     from .engine.session import Session
     from .settings.load import load_settings
 
-    reporter = Console()
+    reporter = Console(verbose=True)  # pip hides it unless asked
     try:
-        with prepared(Session(load_settings({}), reporter)) as (variables, archs), _environment(variables):
-            wheel = hook(folder, settings, metadata)
-        found = read_archs(Path(folder, wheel))
-        if found.names and (lacking := found.lacks(archs)):
-            reporter.warn(f"{wheel} has no code for {lacking}: does CMakeLists.txt set an arch list of its own?")
+        return build_project(Session(load_settings({}), reporter), hook, Path(folder), settings or {}, metadata).name
     except BuildkitError as error:
         print_error(error)
         raise SystemExit(error.exit_code) from None
     finally:
         reporter.close()
-    return wheel
-
-
-@contextmanager
-def _environment(variables: Mapping[str, str]) -> Iterator[None]:
-    before = dict(os.environ)
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        os.environ.clear()
-        os.environ.update(before)

@@ -13,7 +13,7 @@ import os
 import shutil
 import subprocess
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -42,6 +42,8 @@ class CompileCache:
     program = "env"
     env: Mapping[str, str] = {}
     """What its program needs in the environment."""
+    folders: Sequence[Path] = ()
+    """Where its program writes, within the build."""
     farm_slots = 0
 
     def start(self) -> None:
@@ -79,6 +81,9 @@ class Ccache(CompileCache):
 
     def __init__(self, program: str, settings: Settings, folder: Path) -> None:
         self.program = program
+        self.folders = [settings.cache_dir / "ccache"]
+        with suppress(OSError):
+            self.folders[0].mkdir(parents=True, exist_ok=True)
         self._results = folder / "ccache.log"
         self.env = {
             "CCACHE_DIR": str(settings.cache_dir / "ccache"),

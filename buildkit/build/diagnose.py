@@ -23,6 +23,10 @@ _ERROR = re.compile(
 )
 _VERDICT = re.compile(r"^FAILED: |^\S*make(\[\d+\])?: \*\*\* ")
 _IGNORED = re.compile(r"^\S*make(\[\d+\])?: \[.*\(ignored\)$")
+_WANTS_NETWORK = re.compile(
+    r"Network is unreachable|Connection refused|Temporary failure in name resolution|Name or service not known"
+    r"|(Could not|Couldn't|unable to) (resolve|connect to) (host|proxy|server)|Failed to connect to|ENETUNREACH"
+)
 _WARNING = re.compile(r"\bwarning\b[^:]*:|^\s*\d* \| |: note: ")
 _LEAD_IN = re.compile(r"^In file included|^\s+from |: In |: in function |required from|^FAILED: ")
 _OTHER_JOB = re.compile(r"^\[ *\d+(/\d+|%)\] |^(Compiling|Linking) |^ninja: |^\S*make(\[\d+\])?: ")
@@ -34,6 +38,11 @@ _ADVICE = [
         r"No space left on device",
         "The disk is full.",
         "free some space, or move the build with BUILDKIT_BUILD_DIR and the cache with BUILDKIT_CACHE_DIR",
+    ),
+    (
+        r"Read-only file system",
+        "The build tried to write outside its own tree. It may not change the prefix or its dependencies.",
+        "have it install into the folder that it is given as PREFIX, and copy a dependency's file before changing it",
     ),
     (
         r"relocation (truncated to fit|overflow)|relocation R_\w+ out of range",
@@ -94,6 +103,7 @@ class Findings:
     def __init__(self) -> None:
         self.kill: str | None = None
         """The first line that tells of a compiler that ran out of memory."""
+        self.wants_network = False
         self._recent: deque[str] = deque(maxlen=20)
         self._first: list[str] = []
         self._wanted = 0
@@ -106,6 +116,7 @@ class Findings:
             line = f"{line[: _LINE_WIDTH // 2]} ... {line[-_LINE_WIDTH // 2 :]}"
         if not self.kill and KILLED.search(line) and not _WARNING.search(line):
             self.kill = line
+        self.wants_network = self.wants_network or bool(_WANTS_NETWORK.search(line))
         if _IGNORED.search(line) and not self._before_verdict:
             self._first, self._wanted = [], 0
         elif _is_error(line) and (not self._first or self._replaces_traceback(line)):

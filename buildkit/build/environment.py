@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from ..host.tools import bundled_tool
 from ..model.recipe import Spec
 from ..model.target import Compiler, Toolkit
+from .tree import BuildTree
 
 
 def library_folders(prefixes: Iterable[Path]) -> list[Path]:
@@ -19,7 +21,7 @@ def library_folders(prefixes: Iterable[Path]) -> list[Path]:
 def build_environment(
     *,
     spec: Spec,
-    tree: Path,
+    tree: BuildTree,
     externals: Sequence[Path],
     toolkit: Toolkit | None,
     compiler: Compiler | None,
@@ -27,26 +29,26 @@ def build_environment(
     passed: Mapping[str, str],
 ) -> dict[str, str]:
     """`passed` are the keyed variables. They win, but a search path among them is added to ours."""
-    deps = tree / "deps"
+    deps = tree.deps
     prefixes = [deps, *externals]
     # The system's own folders are searched anyway, and naming them would upset their order.
     own = [prefix for prefix in prefixes if prefix != Path("/usr")]
     libraries = [deps / "lib", *library_folders(own[1:])]
-    programs = [_tools(tree), *(prefix / "bin" for prefix in own)]
+    programs = [_tools(tree.tools), *(prefix / "bin" for prefix in own)]
     programs += [toolkit.root / "bin"] if toolkit else []
-    programs += [compiler.cxx.parent] if compiler and compiler.cxx.is_relative_to(tree) else []
+    programs += [compiler.cxx.parent] if compiler and compiler.cxx.is_relative_to(tree.root) else []
     users_path = [folder for folder in environ.get("PATH", os.defpath).split(os.pathsep) if os.path.isabs(folder)]
     lists: dict[str, Sequence[Path | str]] = {
-        "PATH": [*programs, *users_path, tree / "tools/last"],
+        "PATH": [*programs, *users_path, tree.tools / "last"],
         "CMAKE_PREFIX_PATH": prefixes,
         "PKG_CONFIG_PATH": [*(folder / "pkgconfig" for folder in libraries), deps / "share/pkgconfig"],
         "CPATH": [prefix / "include" for prefix in own],
         "LIBRARY_PATH": libraries,
         "LD_LIBRARY_PATH": libraries,
     }
-    env: dict[str, object] = {"HOME": tree / "home", "TMPDIR": tree / "tmp", "LANG": "C.UTF-8"}
+    env: dict[str, object] = {"HOME": tree.home, "TMPDIR": tree.tmp, "LANG": "C.UTF-8"}
     # A source that lies inside some checkout must not take that checkout's commit for its own.
-    env["GIT_CEILING_DIRECTORIES"] = tree
+    env["GIT_CEILING_DIRECTORIES"] = tree.root
     if compiler:
         env |= {"CC": compiler.cc, "CXX": compiler.cxx}
     if toolkit and compiler and toolkit.gpu == "cuda":
@@ -64,11 +66,8 @@ def build_environment(
     return {name: str(value) for name, value in env.items()} | dict(passed) | joined
 
 
-def _tools(tree: Path) -> Path:
+def _tools(folder: Path) -> Path:
     """Put our own cmake, ninja and patchelf on the PATH without the rest of our environment."""
-    import sys
-
-    folder = tree / "tools"
     (folder / "last").mkdir(parents=True)
     for name in ("cmake", "ninja", "patchelf"):
         (folder / name).symlink_to(bundled_tool(name))

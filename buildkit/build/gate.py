@@ -2,13 +2,15 @@
 
 The jobserver alone cannot do this: make takes a token back before we could withhold it, a token says nothing of a
 job's size or threads, and a `-j` in someone's script leaves the pool. So each launcher asks here first. It makes a
-named pipe, sends us its name, and waits for a line on it. Its end closes when the compile is over, however it ends.
+named pipe and a file of its arguments, sends us their name, and waits for a line on the pipe. Its end closes when the
+compile is over, however it ends.
 """
 
 from __future__ import annotations
 
 import os
 import select
+import shlex
 import signal
 import threading
 import time
@@ -19,7 +21,8 @@ from pathlib import Path
 import msgspec
 
 from ..host.limits import available_bytes
-from .memory import Capacity, Share, room_for, threads_of
+from .calls import Call
+from .memory import Capacity, Share, room_for, threads_of, with_threads
 from .processes import Children
 
 _SAMPLE_SECONDS = 0.2
@@ -30,14 +33,17 @@ class Customer(msgspec.Struct, eq=False):
     """A package whose compilers pass the gate."""
 
     share: Share
-    answer: Callable[[], str]
-    """Gives the line for a launcher that may start."""
+    review: Callable[[list[str], Path], Call]
+    """Judges a command line, given its working folder."""
+    use_cache: Callable[[], bool]
     held_back: bool = False
 
 
 class _Job(msgspec.Struct):
     customer: Customer
     pipe: Path
+    given: list[str]
+    call: Call
     asked: int
     """The threads that nvcc was told to use, or 0."""
     threads: int = 1
@@ -53,6 +59,7 @@ class Gate:
         self._customers: list[Customer] = []
         self._waiting: dict[int, _Job] = {}
         self._running: dict[int, _Job] = {}
+        self._probes: dict[int, _Job] = {}
         self._used_bytes = 0
         self._next_kill = 0.0
         self._closed = False
@@ -94,29 +101,31 @@ class Gate:
         finally:
             if not self._closed:  # with nobody to answer them, launchers would wait for ever
                 self._children.stop()
-            for fd in (*self._waiting, *self._running):
+            for fd in (*self._waiting, *self._running, *self._probes):
                 os.close(fd)
 
     def _queue(self, name: str) -> None:
-        number, _, pid = name.partition(".")
-        argv: list[str] = []
-        with suppress(OSError):
-            argv = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")
+        pipe = self._folder / name
         try:
-            fd = os.open(self._folder / name, os.O_WRONLY | os.O_NONBLOCK)
+            cwd, *argv = os.fsdecode(Path(f"{pipe}.args").read_bytes()).split("\0")[:-1]
+            fd = os.open(pipe, os.O_WRONLY | os.O_NONBLOCK)
         except OSError:  # the launcher has been killed
-            (self._folder / name).unlink(missing_ok=True)
+            pipe.unlink(missing_ok=True)
             return
-        asked = threads_of(argv, cores=self._capacity.cores)
-        self._waiting[fd] = _Job(self._customers[int(number)], self._folder / name, asked)
+        customer = self._customers[int(name.partition(".")[0])]
+        call = customer.review(argv, Path(cwd))
+        job = _Job(customer, pipe, argv, call, threads_of(call.argv, cores=self._capacity.cores))
+        (self._waiting if call.waits else self._probes)[fd] = job
         self._poll.register(fd, 0)  # an error, always reported, means that no reader is left
+        if not call.waits:
+            _answer(fd, job)
 
     def _release(self, fd: int) -> None:
-        job = self._running.pop(fd, None) or self._waiting.pop(fd)
+        job = self._running.pop(fd, None) or self._probes.pop(fd, None) or self._waiting.pop(fd)
         self._poll.unregister(fd)
         os.close(fd)
-        job.pipe.unlink(missing_ok=True)
-        job.pipe.with_name(f"{job.pipe.name}.err").unlink(missing_ok=True)
+        for suffix in ("", ".args", ".err"):
+            Path(f"{job.pipe}{suffix}").unlink(missing_ok=True)
 
     def _admit(self) -> None:
         """Start jobs in the order of their asking, each with as many of its threads as there is room for."""
@@ -130,8 +139,7 @@ class Gate:
             wish = min(job.asked, customer.share.jobs - own)
             job.threads = next((threads for threads in range(wish, 1, -1) if self._fits(customer, threads)), 1)
             self._running[fd] = self._waiting.pop(fd)
-            with suppress(BrokenPipeError):
-                os.write(fd, f"{customer.answer()} {job.threads if job.asked else ''}\n".encode())
+            _answer(fd, job)
 
     def _fits(self, customer: Customer, threads: int) -> bool:
         running = self._running.values()
@@ -161,3 +169,13 @@ class Gate:
     def _could_run_fewer(self) -> bool:
         """A kill is of use only if whichever package it hits can resume with fewer jobs."""
         return len(self._running) > 1 and all(job.customer.share.jobs > 1 for job in self._running.values())
+
+
+def _answer(fd: int, job: _Job) -> None:
+    """Let a launcher start. If its command has changed, the file of its arguments becomes the line that sets it."""
+    argv = with_threads(job.call.argv, job.threads) if job.asked else job.call.argv
+    if changed := argv != job.given:
+        Path(f"{job.pipe}.args").write_bytes(os.fsencode(f"set -- {shlex.join(argv)}\n"))
+    mode = "cache" if job.call.cacheable and job.customer.use_cache() else "plain"
+    with suppress(BrokenPipeError):
+        os.write(fd, f"{mode} {'changed' if changed else ''}\n".encode())

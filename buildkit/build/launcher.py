@@ -13,13 +13,14 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from ..model.target import Compiler
 from .diagnose import KILLED
 
 POOL_VARIABLE = "BUILDKIT_JOB_POOL"
 
 _LAUNCH = r"""#!/bin/sh
-# buildkit's launcher: wait for room, then compile through the cache.
-run=@run@ wrapped=@wrapped@ cacheable= embeds=
+# buildkit's launcher: hand the call to the gate, wait for room, then compile as the gate says.
+run=@run@ wrapped=@wrapped@ shims=@shims@
 case $* in *"$wrapped"/*)  # as in nvcc -ccbin $(CXX): the cache must see the real compiler
     for arg; do
         shift
@@ -27,42 +28,26 @@ case $* in *"$wrapped"/*)  # as in nvcc -ccbin $(CXX): the cache must see the re
         set -- "$@" "$arg"
     done
 esac
-[ -z "$BUILDKIT_IN_JOB" ] && [ -p "$run/gate" ] || exec "$@"
-for arg; do
-    case $arg in
-        - | /dev/stdin) exec "$@" ;;  # could not be read a second time
-        --version | -Wa,--help | --print-* | -print-* | conftest.* | */meson-private/*) exec "$@" ;;  # a probe
-        -c | -dc | -dw | --compile | --device-c | -cubin | --cubin | -ptx | --ptx | -fatbin | --fatbin) cacheable=1 ;;
-        -*) ;;
-        *.[cCsS] | *.cc | *.cpp | *.cxx | *.cu | *.hip)  # sccache does not notice what the assembler reads by itself
-            ! @grep@ -Eqis 'incbin|\.include[[:space:]]+\\?"' "$arg" || embeds=1 ;;
-    esac
+case $1 in "$shims"/*) exec "$@" ;; esac  # it comes back here with the real compiler
+while case $PATH in *"$shims":*) ;; *) false ;; esac; do  # or a wrapper that calls gcc by name would call us
+    PATH=${PATH%%"$shims":*}${PATH#*"$shims":}
 done
+[ -z "$BUILDKIT_IN_JOB" ] && [ -p "$run/gate" ] || exec "$@"
 export BUILDKIT_IN_JOB=1
 job=$run/@customer@.$$
-@mkfifo@ "$job" || exec "$@"
+@mkfifo@ "$job" || exit
+printf '%s\0' "$PWD" "$@" >"$job.args"
 exec 6<>"$job" 7<"$job"
 echo "@customer@.$$" >"$run/gate"
-read -r mode threads <&7
+read -r mode changed <&7
 exec 6<&-
-if [ -n "$threads" ]; then  # each of nvcc's threads is a job
-    previous=
-    for arg; do
-        shift
-        case $previous/$arg in
-            -t/[0-9]* | --threads/[0-9]*) arg=$threads ;;
-            *) case $arg in -t[0-9]* | -t=* | --threads=*) arg=-t=$threads ;; esac ;;
-        esac
-        previous=$arg
-        set -- "$@" "$arg"
-    done
-fi
+[ -z "$changed" ] || . "$job.args"
 
 leave() {
     [ "$1" != 137 ] || kill -9 $$  # so that make deletes the target
     exit "$1"
 }
-if [ "$cacheable$mode" = 1cache ] && [ -z "$embeds" ]; then
+if [ "$mode" = cache ]; then
     @cache@ "$@" 2>"$job.err" 7<&-
     status=$?
     [ $status != 254 ] || [ -s "$job.err" ] || status=137  # how sccache reports a compiler that was killed
@@ -89,7 +74,8 @@ if [ -p "$@pool@" ]; then
         *) export MAKEFLAGS="-j --jobserver-auth=8,9 -$MAKEFLAGS" ;;
     esac
 fi
-exec @program@ "$@"
+# Or a second try would trust what a failed rule left.
+exec @program@ --eval=.DELETE_ON_ERROR: "$@"
 """
 
 _NINJA = r"""#!/bin/sh
@@ -99,11 +85,24 @@ exec @program@ "$@"
 """
 
 
+_WRAP = '#!/bin/sh\nexec @command@ "$@"\n'
+
+_WATCH = r"""#!/bin/sh
+# Notes that the build uses this program, which then joins its key.
+: >@note@
+exec @program@ "$@"
+"""
+
+WATCHED = {"cmake": "cmake", "gfortran": "fortran"}
+"""By program, the key input that it brings in if a build runs it."""
+
+
 class Scripts:
     """The folder `launch` of a build tree."""
 
-    def __init__(self, tree: Path) -> None:
-        self._folder = tree / "launch"
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._shims = folder / "bin"
         self._wrapped = self._folder / "cached"
         self._shimmed: str | None = None
         self.launcher = self._folder / "launch"
@@ -111,7 +110,8 @@ class Scripts:
     def write_launcher(self, *, run: Path, customer: int, cache: str, cache_env: Mapping[str, str]) -> None:
         """`cache` is the program that goes before the compiler when the gate answers `cache`."""
         tools = {name: shutil.which(name, path=os.defpath) or name for name in ("mkfifo", "cat", "grep")}
-        words = {**tools, "run": run, "wrapped": self._wrapped, "customer": customer, "killed": KILLED.pattern}
+        words = {**tools, "run": run, "wrapped": self._wrapped, "shims": self._shims, "customer": customer}
+        words["killed"] = KILLED.pattern
         values = {name: shlex.quote(str(value)) for name, value in words.items()}
         assignments = (f"{name}={shlex.quote(value)}" for name, value in cache_env.items())
         _write(self.launcher, _LAUNCH, cache=" ".join([*assignments, shlex.quote(cache)]), **values)
@@ -122,20 +122,30 @@ class Scripts:
         if compiler.is_relative_to(self._wrapped):
             return compiler
         path = self._wrapped / os.path.normpath(compiler).lstrip("/")
-        _write(path, '#!/bin/sh\nexec @command@ "$@"\n', command=shlex.join([str(self.launcher), str(compiler)]))
+        _write(path, _WRAP, command=shlex.join([str(self.launcher), str(compiler)]))
         return path
 
+    def name_compilers(self, compiler: Compiler) -> None:
+        """Make the usual names mean the chosen compilers, for builds that ignore CC and CXX."""
+        own = ("gcc", "g++") if compiler.family == "gcc" else ("clang", "clang++")
+        for name, program in zip(("cc", "c++", *own), (compiler.cc, compiler.cxx) * 2, strict=True):
+            _write(self._shims / name, _WRAP, command=shlex.join([str(self.launcher), str(program)]))
+
     def with_shims(self, search_path: str) -> str:
-        """Return a PATH on which make and ninja join the pool."""
-        folder = self._folder / "bin"
+        """Return a PATH on which make and ninja join the pool, and the watched programs leave a note."""
         if search_path != self._shimmed:
-            for name, template in (("make", _MAKE), ("gmake", _MAKE), ("ninja", _NINJA)):
+            templates = {"make": _MAKE, "gmake": _MAKE, "ninja": _NINJA, **dict.fromkeys(WATCHED, _WATCH)}
+            for name, template in templates.items():
                 if program := shutil.which(name, path=search_path):
-                    _write(folder / name, template, program=shlex.quote(program), pool=POOL_VARIABLE)
+                    note = shlex.quote(str(self._folder / f"{name}.used"))
+                    _write(self._shims / name, template, program=shlex.quote(program), pool=POOL_VARIABLE, note=note)
                 else:
-                    (folder / name).unlink(missing_ok=True)
+                    (self._shims / name).unlink(missing_ok=True)
             self._shimmed = search_path
-        return f"{folder}{os.pathsep}{search_path}"
+        return f"{self._shims}{os.pathsep}{search_path}"
+
+    def used(self) -> set[str]:
+        return {key for name, key in WATCHED.items() if (self._folder / f"{name}.used").exists()}
 
 
 def _write(path: Path, template: str, **values: str) -> None:

@@ -80,6 +80,12 @@ def threads_of(argv: Sequence[str], *, cores: int) -> int:
     return max(1, min(int(asked[-1]) or cores, targets)) if asked else 0
 
 
+def with_threads(argv: Sequence[str], threads: int) -> list[str]:
+    """Return an nvcc command with another number of threads."""
+    line = re.sub(r"\0(?:--threads[\0=]|-t[\0=]?)\d+(?=\0|$)", f"\0-t={threads}", "\0".join(argv))
+    return line.split("\0")
+
+
 def gib(size: int) -> str:
     return f"{size / GIB:.1f} GiB" if size >= GIB else f"{size // MIB} MiB"
 

@@ -7,13 +7,11 @@ import re
 import select
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 
 from ..fetch.secrets import redact
 from ..model.report import Task
 
-_SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|_KEY$|_AUTH$", re.IGNORECASE)
-_MIN_SECRET_LENGTH = 6
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 _STEP = re.compile(r"\[(\d+)/(\d+)\] (.*)")
 _ACTION = re.compile(r"(?:\[ *\d+%\] )?(?:Compiling|Building|Linking|Archiving|Generating|Installing) +\S.*?(?= +> |$)")
@@ -21,10 +19,10 @@ _MAX_LINE_BYTES = 1 << 20
 _LINGER_SECONDS = 1.0
 
 
-def censor(env: Mapping[str, str]) -> Callable[[str], str]:
-    """Return a filter for passwords in URLs and for the values of variables whose names mark them as secret."""
-    secrets = [value for name, value in env.items() if _SECRET_NAME.search(name) and len(value) >= _MIN_SECRET_LENGTH]
-    parts = sorted({part for secret in secrets for part in secret.splitlines() if part.strip()}, key=len, reverse=True)
+def censor(secrets: Iterable[str]) -> Callable[[str], str]:
+    """Return a filter for these texts, as they are and as a shell command quotes them, and for passwords in URLs."""
+    lines = {line for secret in secrets for line in secret.splitlines() if line.strip()}
+    parts = sorted(lines | {line.replace("'", "'\"'\"'") for line in lines}, key=len, reverse=True)
 
     def clean(text: str) -> str:
         for part in parts:

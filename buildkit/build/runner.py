@@ -14,12 +14,15 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
+import msgspec
+
 from ..host import limits
 from ..model.arch import Archs
 from ..model.errors import BuildError
 from ..model.report import Reporter, Task
 from ..model.target import Compiler, Toolkit
 from . import confine
+from .calls import CompilerCalls
 from .compile_cache import open_cache
 from .diagnose import Findings
 from .gate import Customer, Gate
@@ -40,12 +43,29 @@ _TINY_FILES = {
 }
 
 
+class Rules(msgspec.Struct, frozen=True, kw_only=True):
+    """What one package's commands may do."""
+
+    name: str = "NAME"
+    """The package, for hints."""
+    archs: Archs = msgspec.field(default_factory=Archs)
+    """Those to enforce."""
+    network: bool = False
+    secrets: Sequence[str] = ()
+    cached: bool = True
+    """Its compiles may go through the cache."""
+    read_only: Sequence[Path] = ()
+    """Folders to guard besides the prefix and the store."""
+    writable: Sequence[Path] = ()
+    """Folders besides its tree that it needs, even if they lie within those."""
+
+
 class Workshop:
     """The job pool, the compile cache and the processes of one run. Leaving it ends them all."""
 
     def __init__(self, *, settings: Settings, reporter: Reporter) -> None:
         self.reporter = reporter
-        self._settings = settings
+        self.settings = settings
         self._lock = threading.Lock()
         self._numbers = itertools.count()
         self._cache_started = self._cache_blamed = False
@@ -53,8 +73,12 @@ class Workshop:
         self._made: list[Path] = []
 
     def __enter__(self) -> Workshop:
-        settings = self._settings
+        settings = self.settings
         with ExitStack() as stack:
+            # A file that others cannot read stays private. Under a strict umask, all that a build makes would.
+            self._umask = os.umask(0o077)
+            os.umask(self._umask & ~0o055)
+            stack.callback(os.umask, self._umask)
             stack.callback(self._remove_made)
             # Not in the cache: a network file system may have neither pipes nor sockets.
             scratch = tempfile.TemporaryDirectory(prefix="buildkit-", ignore_cleanup_errors=True)
@@ -80,7 +104,7 @@ class Workshop:
 
     @contextmanager
     def runner(
-        self, *, label: str, tree: Path, log: Path, memory_per_job_mb: int, task: Task, compiles: bool
+        self, *, label: str, tree: Path, log: Path, memory_per_job_mb: int, task: Task, compiles: bool, rules: Rules
     ) -> Iterator[PackageRunner]:
         """Lend one package a runner. Any number of threads may each have one."""
         share = self.capacity.share(memory_per_job_mb * MIB)
@@ -90,9 +114,11 @@ class Workshop:
                 if not self._cache_started and not self.children.stopped:
                     self._cache_started = True
                     self.cache.start()
-        log.parent.mkdir(parents=True, exist_ok=True)
+        log.parent.mkdir(0o777 & ~self._umask, parents=True, exist_ok=True)
         with log.open("w", encoding="utf-8", errors="replace", buffering=1) as file:
-            runner = PackageRunner(self, label=label, tree=tree, log=file, share=share, task=task, compiles=compiles)
+            runner = PackageRunner(
+                self, label=label, tree=tree, log=file, share=share, task=task, compiles=compiles, rules=rules
+            )
             yield runner
             runner.conclude()
 
@@ -106,16 +132,19 @@ class Workshop:
             self.children.stop()
 
     def new_pool(self, size: int) -> JobServer:
-        return JobServer(self.folder / f"pool-{next(self._numbers)}", size)
+        return JobServer(self.new_file("pool"), size)
+
+    def new_file(self, name: str) -> Path:
+        return self.folder / f"{name}-{next(self._numbers)}"
 
     def guarded(self) -> list[Path]:
         """Return the folders that no build may write to. A missing prefix is made, so that it can be guarded."""
-        prefix = self._settings.prefix
+        prefix = self.settings.prefix
         with self._lock, suppress(OSError):
             for folder in reversed([folder for folder in (prefix, *prefix.parents) if not os.path.lexists(folder)]):
-                folder.mkdir()
+                folder.mkdir(0o777 & ~self._umask)
                 self._made.append(folder)
-        return [prefix, self._settings.cache_dir / "store"]
+        return [prefix, self.settings.cache_dir / "store"]
 
     def _remove_made(self) -> None:
         with suppress(OSError):
@@ -133,7 +162,16 @@ class PackageRunner:
     """Runs one package's commands. See steps.Runner."""
 
     def __init__(
-        self, workshop: Workshop, *, label: str, tree: Path, log: TextIO, share: Share, task: Task, compiles: bool
+        self,
+        workshop: Workshop,
+        *,
+        label: str,
+        tree: Path,
+        log: TextIO,
+        share: Share,
+        task: Task,
+        compiles: bool,
+        rules: Rules,
     ) -> None:
         self._shop = workshop
         self._label = label
@@ -141,13 +179,19 @@ class PackageRunner:
         self._log = log
         self._share = share
         self._task = task
-        self._compiles = self._cached = compiles
+        self._compiles = compiles
+        self._rules = rules
+        self._cached = compiles and rules.cached
+        self._calls = CompilerCalls(
+            tree, archs=rules.archs, secrets=rules.secrets, guarded=[workshop.settings.prefix.resolve()]
+        )
+        self._unenforced = workshop.new_file("unenforced")
         self._resumes = 0
-        self._clean = censor({})
-        self._scripts = Scripts(tree)
+        self._clean = censor(rules.secrets)
+        self._scripts = Scripts(tree / "launch")
         if compiles:
             cache = workshop.cache
-            self._customer = Customer(share, answer=lambda: "cache" if self._cached and cache.ready() else "plain")
+            self._customer = Customer(share, self._calls.review, use_cache=lambda: self._cached and cache.ready())
             number = workshop.gate.enrol(self._customer)
             self._bypassed = workshop.folder / f"{number}.bypassed"
             self._scripts.write_launcher(run=workshop.folder, customer=number, cache=cache.program, cache_env=cache.env)
@@ -159,6 +203,19 @@ class PackageRunner:
     @property
     def launcher(self) -> Path | None:
         return self._scripts.launcher if self._compiles else None
+
+    @property
+    def used(self) -> set[str]:
+        """The key inputs that showed only as the build ran."""
+        return self._calls.used | self._scripts.used()
+
+    @property
+    def unenforced(self) -> set[str]:
+        """What this system gave no means to confine: `network` or `files`."""
+        return set(self._unenforced.read_text().split()) if self._unenforced.exists() else set()
+
+    def name_compilers(self, compiler: Compiler) -> None:
+        self._scripts.name_compilers(compiler)
 
     def wrap(self, compiler: Path) -> Path:
         return self._scripts.wrap(compiler) if self._compiles else compiler
@@ -203,6 +260,11 @@ class PackageRunner:
 
     def conclude(self) -> None:
         """Tell what shaped a build that ended well."""
+        if replaced := self._calls.replaced:
+            self._shop.reporter.note(
+                f"{self._label}: calls for {replaced} were compiled for {self._rules.archs}; "
+                f'arch-flags = "keep" under [package.{self._rules.name}] keeps the project\'s own lists'
+            )
         if self._compiles:
             self._report_bypasses(f"some files of {self._label}", "which were compiled without it")
             held = ", and jobs were held back" if self._customer.held_back else ""
@@ -220,7 +282,6 @@ class PackageRunner:
 
     def _attempt(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> tuple[int, Findings]:
         shop = self._shop
-        self._clean = censor(env)
         self._write(self._clean(f"$ {_command(argv, cwd)}"))
         findings = Findings()
         with ExitStack() as stack:
@@ -256,10 +317,10 @@ class PackageRunner:
             raise OSError(code, os.strerror(code), argv[0])
         return confine.command(
             list(argv),
-            network=True,
-            read_only=_existing([*self._shop.guarded()]),
-            writable=_existing([self._tree, self._shop.folder]),
-            report=os.devnull,
+            network=self._rules.network,
+            read_only=_existing([*self._shop.guarded(), *self._rules.read_only]),
+            writable=_existing([self._tree, self._shop.folder, *self._shop.cache.folders, *self._rules.writable]),
+            report=str(self._unenforced),
         )
 
     def _write(self, line: str) -> None:
@@ -286,11 +347,23 @@ class PackageRunner:
                 f"a limit of {gib(self._shop.capacity.memory_bytes)}.",
                 "give the machine or the container more memory, or ask for fewer archs; the next run resumes",
             )
+        elif findings.wants_network and not self._rules.network:
+            advice = (
+                "The build probably wants the network, which it does not have: what it downloaded would be in no key.",
+                "pin what it downloads as part of its source; or else, without --offline, "
+                f"allow it with network = true under [package.{self._rules.name}]",
+            )
+        hints = list(advice[1:] if advice else ())
+        if replaced := self._calls.replaced:
+            hints.append(
+                f"calls for {replaced} were compiled for {self._rules.archs}; if that is the cause, "
+                f'set arch-flags = "keep" under [package.{self._rules.name}]'
+            )
         ending = f"exit status {status}" if status > 0 else f"signal {-status}"
         details = [*findings.excerpt, "", *(advice[:1] if advice else ())]
-        details += [f"command ({ending}): {censor(env)(_command(argv, cwd))}"]
+        details += [f"command ({ending}): {self._clean(_command(argv, cwd))}"]
         details += [f"log:  {self._log.name}", f"tree: {self._tree}"]
-        return BuildError(message, details=details, hints=advice[1:] if advice else ())
+        return BuildError(message, details=details, hints=hints)
 
 
 def _existing(folders: Sequence[Path]) -> list[str]:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
 from ..model.errors import BuildError
 from ..model.recipe import Spec
 from ..model.target import Compiler, Toolkit
+from .tree import BuildTree
 
 Text = str | os.PathLike[str]
 Value = Text | int | bool
@@ -41,33 +42,41 @@ class Build:
         self,
         *,
         spec: Spec,
-        tree: Path,
+        tree: BuildTree,
+        deps: Callable[[], Path],
         source_name: str,
         prefix: Path | None,
         toolkit: Toolkit | None,
         compiler: Compiler | None,
         env: Mapping[str, str],
         runner: Runner,
+        has_old_output: bool = False,
     ) -> None:
         self.spec = spec
         self.archs = spec.archs
         self.options = spec.options
         self.source_name = source_name
         """Which of the release's alternative sources was fetched."""
-        self.source = tree / "src"
+        self.source = tree.source
         """The unpacked and patched source."""
-        self.work = tree / "build"
+        self.work = tree.work
         """A folder for intermediate files."""
-        self.stage = tree / "stage"
+        self.stage = tree.stage
         """Where the result goes, laid out as a prefix."""
-        self.deps = tree / "deps"
-        """One prefix that holds every dependency but the toolkit's parts and the externals."""
         self.prefix = prefix or self.stage
         """The prefix to configure for: the stage, unless the recipe is not relocatable."""
+        self._tree = tree
+        self._deps = deps
         self._toolkit = toolkit
         self._compiler = compiler
         self._env = env
         self._runner = runner
+        self._has_old_output = has_old_output
+
+    @property
+    def deps(self) -> Path:
+        """One prefix that holds every dependency but the toolkit's parts and the externals."""
+        return self._deps()
 
     @property
     def cuda(self) -> Toolkit:
@@ -97,6 +106,7 @@ class Build:
 
     def run(self, *argv: Text, cwd: Path | None = None, env: Mapping[str, Text] | None = None) -> None:
         """Run a program, by default in the source folder."""
+        self._deps()
         extra = {name: os.fspath(value) for name, value in (env or {}).items()}
         self._runner.run([os.fspath(arg) for arg in argv], cwd=cwd or self.source, env={**self._env, **extra})
 
@@ -141,9 +151,8 @@ class Build:
 
     def meson(self, *args: Text) -> None:
         """Set up, compile and install. The recipe names `meson` in its `build_requires`."""
-        again = ["--reconfigure"] if (self.work / "build.ninja").exists() else []
         layout = (f"--prefix={self.prefix}", "--libdir=lib", "--buildtype=release", "--wrap-mode=nodownload")
-        self.run("meson", "setup", *again, *layout, *args, self.work, env=self._compilers())
+        self.run("meson", "setup", *layout, *args, self.work, env=self._compilers())
         self.run("ninja", "-C", self.work)
         self.run("meson", "install", "-C", self.work, "--no-rebuild", env=self._destination())
 
@@ -198,7 +207,7 @@ class Build:
 
     def _destination(self) -> dict[str, Path]:
         """Where a build for a fixed prefix installs. Its files move to the stage afterwards."""
-        return {} if self.prefix == self.stage else {"DESTDIR": self.stage.with_name("destdir")}
+        return {} if self.prefix == self.stage else {"DESTDIR": self._tree.destdir}
 
     def _cmake_defines(self) -> dict[str, Value]:
         defines: dict[str, Value] = {

@@ -24,22 +24,20 @@ def toolkit_parts(step: Step) -> list[Step]:
     return [need for need in closure([*step.requires, *step.build_requires]) if need.role in TOOLKIT_ROLES]
 
 
-def toolkit_view(target: Target, parts: Sequence[Step], tree: Path, link: Linker) -> Toolkit | None:
+def toolkit_view(target: Target, parts: Sequence[Step], view: Path, link: Linker) -> Toolkit | None:
     """Return the machine's toolkit, or with provisioned parts a whole one in the tree."""
     found = target.toolkit
     if not parts:
         return found
-    view = tree / "cuda"
     merge(parts, view, link)
     _complete(view, found)
     nvcc = next((part.spec.version for part in parts if part.role == "cuda-compiler"), None)
     return Toolkit("cuda", view, nvcc or (found.version if found else target.version))
 
 
-def compiler_view(compiler: Compiler | Step | None, tree: Path, link: Linker) -> Compiler | None:
+def compiler_view(compiler: Compiler | Step | None, view: Path, link: Linker) -> Compiler | None:
     if not isinstance(compiler, Step):
         return compiler
-    view = tree / "compiler"
     merge(closure([compiler]), view, link)
     return Compiler("gcc", compiler.spec.version, view / "bin/gcc", view / "bin/g++")
 

@@ -6,7 +6,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from ..model.errors import Refused, refuse_all
+from ..model.errors import Refused, Rekeyed, refuse_all
 from ..model.plan import Plan, Request
 from .schedule import Schedule, make_schedule
 from .session import Session
@@ -31,10 +31,15 @@ def schedule_wheels(session: Session, request: Request) -> Schedule:
 
 def export_wheels(session: Session, request: Request, plan: Plan, out: Path) -> list[Path]:
     out.mkdir(parents=True, exist_ok=True)
-    wanted = [step for step in plan.installed if step.name in plan.named]
     with session.store.in_use():
+        while True:
+            try:
+                artifacts = gather_checked(session, plan, request, [s for s in plan.installed if s.name in plan.named])
+                break
+            except Rekeyed:
+                plan = session.plan(request)
         written = []
-        for artifact in gather_checked(session, plan, request, wanted).values():
+        for artifact in artifacts.values():
             if request.push:
                 session.remotes.push(artifact)
             for wheel in map(Path, artifact.manifest.package.wheels):

@@ -1,27 +1,38 @@
-"""Prepare for a build that another tool runs: the project's packages in the prefix, and compilers that fit them.
+"""Build the user's own project with scikit-build-core, as an install would build a recipe.
 
 The project is planned as if it were a recipe that requires its packages. So it gets the toolkit, the host compiler and
-the archs by the same rules as they do, and those tools stay in the cache.
+the archs by the same rules as they do, and its wheel gets the same proof.
 """
 
 from __future__ import annotations
 
+import json
+import os
 import shlex
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
 
-from ..build import tree as trees
+from ..audit.device import read_archs
+from ..audit.proof import prove
 from ..build import views
 from ..build.environment import build_environment, library_folders
+from ..build.package import unenforced
+from ..build.runner import Rules, Workshop
+from ..build.tree import build_root, claim_tree
+from ..host.python import find_python
 from ..model.arch import Archs
 from ..model.pins import Pins, Release, Source
 from ..model.plan import Plan, Request, Step, Target, closure
-from ..model.recipe import Recipe, Spec
+from ..model.recipe import Provides, Recipe, Spec
 from ..model.target import Gpu
 from ..prefix.env import variables
+from ..prefix.prefix import Receipt
+from ..resolve.keys import key_of
+from ..resolve.variables import is_secret, secret_texts
 from ..store.view import link_into
 from .install import install, preview
 from .schedule import make_schedule
@@ -30,6 +41,13 @@ from .supply import gather_checked
 
 # The other tool keeps the user's home, and the search paths of the prefix.
 _NOT_HANDED_ON = {"HOME", "TMPDIR", "LANG", "GIT_CEILING_DIRECTORIES"}
+_LANGUAGES = ("C", "CXX", "CUDA", "HIP")
+_CALL_HOOK = """
+import json, sys
+hook, arguments, sys.path[:] = json.loads(sys.argv[1])
+import scikit_build_core.build
+getattr(scikit_build_core.build, hook)(*arguments)
+"""
 
 
 class _Project(Recipe):
@@ -45,39 +63,103 @@ class _Project(Recipe):
         return self._packages
 
 
-@contextmanager
-def prepared(session: Session) -> Iterator[tuple[dict[str, str], Archs]]:
-    """Yield the variables for a CMake build, and the archs that they ask for. They hold until the block ends."""
-    settings = session.settings
-    packages = preview(session, Request()) if settings.project.packages else None
-    plan = _plan(session, packages.schedule.plan.target if packages else None)
+def build_project(session: Session, hook: str, out: Path, config: Mapping[str, object], metadata: str | None) -> Path:
+    """Call one of scikit-build-core's hooks for the project in the working folder, and return the proven wheel."""
+    settings, reporter = session.settings, session.reporter
+    target = session.plan(Request()).target if settings.project.packages else None
+    plan = _plan(session, target)
     project = next(step for step in plan.steps if step.name == _Project.name)
+    assert project.recipe
     parts = views.toolkit_parts(project)
     gcc = closure([project.compiler]) if isinstance(project.compiler, Step) else []
     make_schedule(session, plan, Request(), wanted=[*parts, *gcc], sound={})  # refuses what cannot be had
-    receipts = install(session, Request(), packages).receipts if packages else {}
-    environ = {**settings.environ, **variables(settings.prefix, receipts, settings.environ)}
+    prefix, receipts = _install_packages(session)
+    environ = {**settings.environ, **variables(prefix, receipts, settings.environ)}
 
-    with session.store.in_use(), trees.claim_tree(trees.build_root(settings.build_dir), project.name) as tree:
-        trees.reset(tree, resume=None)
+    with session.store.in_use(), claim_tree(build_root(settings.build_dir), project.name) as tree:
+        tree.empty()
+        tree.make_folders()
         artifacts = gather_checked(session, plan, Request(), [*parts, *gcc])
 
         def link(step: Step, view: Path) -> None:
             link_into(artifacts[step], view)
 
-        toolkit = views.toolkit_view(plan.target, parts, tree, link) if plan.target else None
-        compiler = views.compiler_view(project.compiler, tree, link)
+        toolkit = views.toolkit_view(plan.target, parts, tree.toolkit, link) if plan.target else None
+        compiler = views.compiler_view(project.compiler, tree.compiler, link)
         ours = build_environment(
             spec=project.spec, tree=tree, externals=[], toolkit=toolkit, compiler=compiler, environ=environ, passed={}
         )
         for name in ("CMAKE_PREFIX_PATH", "PKG_CONFIG_PATH", "CPATH", "LIBRARY_PATH", "LD_LIBRARY_PATH"):
             ours[name] = ":".join(filter(None, [environ.get(name), ours[name]]))
         outside = {name: root for step in closure([project]) for name, root in step.outside.items()}
-        run_path = library_folders(root for root in [settings.prefix, *outside.values()] if root != Path("/usr"))
+        run_path = library_folders(root for root in [prefix, *outside.values()] if root != Path("/usr"))
         ours["CMAKE_ARGS"] = f"{_cmake_args(project.spec, run_path)} {environ.get('CMAKE_ARGS', '')}"
-        if settings.jobs:
-            ours["CMAKE_BUILD_PARALLEL_LEVEL"] = str(settings.jobs)
-        yield environ | {name: ours[name] for name in ours.keys() - _NOT_HANDED_ON}, project.spec.archs
+        env = environ | {name: ours[name] for name in ours.keys() - _NOT_HANDED_ON}
+        secret = {name: value for name, value in environ.items() if is_secret(name, value, passed=False)}
+        rules = Rules(
+            name=project.name,
+            archs=Archs() if project.keep_arch_flags else project.spec.archs,
+            network=not settings.offline,  # its wheel is stored under no key
+            secrets=[text for name, value in secret.items() for text in secret_texts(name, value)],
+            writable=[Path.cwd()],
+        )
+        with (
+            Workshop(settings=settings, reporter=reporter) as workshop,
+            reporter.task("building the project") as task,
+            workshop.runner(
+                label="the project",
+                tree=tree.root,
+                log=settings.cache_dir / "logs" / f"{project.name}-{project.key[:12]}.log",
+                memory_per_job_mb=project.recipe.memory_per_job_mb,
+                task=task,
+                compiles=True,
+                rules=rules,
+            ) as runner,
+        ):
+            env |= {f"CMAKE_{language}_COMPILER_LAUNCHER": str(runner.launcher) for language in _LANGUAGES}
+            call = json.dumps([hook, [str(tree.stage / "wheels"), config, metadata], sys.path])
+            runner.run([sys.executable, "-c", _CALL_HOOK, call], cwd=Path.cwd(), env=env)
+            doubts = unenforced(runner, "the project", reporter)
+        (wheel,) = tree.stage.glob("wheels/*.whl")
+        project.recipe.wheel = True
+        project.recipe.provides = Provides(kernels=None if read_archs(wheel) else [])
+        proof = prove(
+            recipe=project.recipe,
+            spec=msgspec.structs.replace(project.spec, python=find_python(sys.executable, os.environ)),
+            stage=tree.stage,
+            tree=tree.root,
+            deps=tree.deps,
+            toolkit=toolkit,
+            outside=[*run_path, *([target.toolkit.lib] if (target := plan.target) and target.toolkit else [])],
+            forbidden=[settings.cache_dir, tree.root.parent],
+            compiler=compiler,
+            env=env,
+            prefix=None,
+        )
+        for text in (*proof.unproven, *doubts):
+            reporter.warn(f"unproven for {wheel.name}: {text}")
+        out.mkdir(parents=True, exist_ok=True)
+        return Path(shutil.move(wheel, out / wheel.name))
+
+
+def _install_packages(session: Session) -> tuple[Path, dict[str, Receipt]]:
+    """Install the project's packages into a prefix that is named after their keys, and so never changes.
+
+    The wheel's run path names that one. A prefix that the user named gets them too.
+    """
+    settings = session.settings
+    if not settings.project.packages:
+        return settings.prefix, {}
+    if "prefix" in settings.given_by:
+        install(session, Request(), preview(session, Request()))
+    while True:
+        keys = {step.name: step.key for step in session.plan(Request()).installed}
+        prefix = settings.prefix / "share/buildkit" / key_of(keys)[:16]
+        own = Session(msgspec.structs.replace(settings, prefix=prefix), session.reporter)
+        own.registry = session.registry
+        receipts = install(own, Request(), preview(own, Request())).receipts
+        if keys == {step.name: step.key for step in session.plan(Request()).installed}:  # a build may add to its key
+            return prefix, receipts
 
 
 def _plan(session: Session, target: Target | None) -> Plan:

@@ -106,8 +106,8 @@ def _obstacles(session: Session, request: Request, builds: Sequence[Step]) -> It
         for step in builds:
             if lacking := fetcher.missing(step.sources):
                 yield Refused(f"the source of {step} is out of reach", details=lacking, hints=[hint])
-    for step in builds if settings.offline else ():
-        if step.recipe and (downloads := step.recipe.downloads(step.spec)):
+    for step in builds:
+        if step.recipe and not step.network and (downloads := step.recipe.downloads(step.spec)):
             hints = ["build it on a connected machine with --push, and install it from that remote"]
             yield Refused(f"{step} cannot be built offline: its build downloads", details=downloads, hints=hints)
     rocm = session.machine.toolkits("rocm").values() if any(step.spec.rocm for step in builds) else ()

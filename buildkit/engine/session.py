@@ -110,9 +110,14 @@ class Session:
             pinner=pinner,
             bare=bare,
         )
+
+        def known(name: str, key: str) -> bool:
+            here = (name in context.installed and context.installed[name].key == key) or self.store.has(name, key)
+            return here or bool(self.settings.remotes and not bare and self.remotes.locate(name, key))
+
         with self.store.shared_with_group():  # planning stores what it learns of the machine's tools
-            plan = make_plan(context)
-        self._policy.steps |= {step.key: step for step in plan.steps if step.recipe}
+            plan = make_plan(context, known)
+        self._policy.steps |= {step.name: step for step in plan.steps if step.recipe}
         if request.locked and lock:
             from ..resolve.locking import drift
 

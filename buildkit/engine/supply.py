@@ -16,9 +16,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from ..model.errors import BuildError
+import msgspec
+
+from ..model.errors import BuildError, Rekeyed
 from ..model.plan import Plan, Request, Step, closure
 from ..prefix.prefix import Receipt
+from ..resolve.keys import key_of
 from ..store.store import Artifact, DamagedArtifact
 from ..store.view import link_into
 from .schedule import forbids_build
@@ -53,13 +56,18 @@ class Supply:
         self._tools: tuple[Fetcher, Workshop, Builder] | None = None
         self.actions: dict[Step, str] = {}
         """What really happened to each step that was not in the store."""
+        self._rekeyed: Rekeyed | None = None
         self.summary: str | None = None
 
     def gather(self, steps: Sequence[Step]) -> dict[Step, Artifact]:
         """Return the steps' artifacts. The first failure stops everything else, and what was finished stays stored."""
         with self._stack:
             try:
-                wait([self._ask(step) for step in steps], return_when=FIRST_EXCEPTION)
+                pending = {self._ask(step) for step in steps}
+                while pending and not self._failure:
+                    wait(pending, return_when=FIRST_EXCEPTION)
+                    with self._lock:
+                        pending = {future for future in self._futures.values() if not future.done()}
             except BaseException as interruption:
                 self._fail(interruption)
             deadline = time.monotonic() + _WIND_DOWN_SECONDS
@@ -68,6 +76,8 @@ class Supply:
             if self._failure:
                 raise self._failure
         self.summary = self._tools[1].summary() if self._tools else None
+        if self._rekeyed:
+            raise self._rekeyed
         return {step: artifact for step in steps if (artifact := self._futures[step].result())}
 
     def _ask(self, step: Step) -> Future[Artifact | None]:
@@ -82,6 +92,9 @@ class Supply:
         def run() -> None:
             try:
                 future.set_result(work())
+            except Rekeyed as rekeyed:  # what needs it waits for the next plan, and the rest goes on
+                self._rekeyed = rekeyed
+                future.set_exception(rekeyed)
             except BaseException as error:
                 self._fail(error)
                 future.set_exception(error)
@@ -132,7 +145,17 @@ class Supply:
             need.result()
         with self._trees:
             self._open_tools()  # which ends this step here if another has failed meanwhile
-            return builder.build(step, fetched)
+            artifact = builder.build(step, fetched)
+        if (key := artifact.manifest.package.key) != step.key:
+            raise Rekeyed(key)
+        return artifact
+
+    def _rekey(self, step: Step, used: set[str]) -> Step:
+        optional = self._session.machine.optional_inputs if used.difference(step.inputs) else {}
+        inputs = step.inputs | {name: value for name, value in optional.items() if name in used}
+        rekeyed = msgspec.structs.replace(step, inputs=inputs, key=key_of(inputs))
+        self.actions[rekeyed] = "build"
+        return rekeyed
 
     def _open_tools(self) -> tuple[Fetcher, Workshop, Builder]:
         from ..build.package import Builder
@@ -152,6 +175,7 @@ class Supply:
                     store=session.store,
                     workshop=workshop,
                     link=self._link,
+                    rekey=self._rekey,
                     reporter=session.reporter,
                 )
                 self._tools = fetcher, workshop, builder

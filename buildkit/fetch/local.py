@@ -1,65 +1,166 @@
-"""A `path` source: a folder of the user's, known by its content. What is copied is exactly what is hashed."""
+"""A `path` source: a folder of the user's, known by its content. What is copied is exactly what is hashed.
+
+A link that leads out of the folder counts as what it leads to. The output of other tools is left out, since it would
+change the key with every build.
+"""
 
 from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 
+import msgspec
+
 from ..model.digests import file_digest
-from ..model.errors import Refused
+from ..model.errors import FetchError, Refused
 
 _NOT_SOURCE = {".git", ".hg", ".svn", "__pycache__", "buildkit.lock"}
-# A prefix, a virtual environment, a cache or a CMake build inside the folder would change the key with every build.
-_MARKS_OF_OUTPUT = (".buildkit", "pyvenv.cfg", "CACHEDIR.TAG", "CMakeCache.txt")
+_OUTPUT_OF = {
+    ".buildkit": (".buildkit",),
+    "pyvenv.cfg": ("pyvenv.cfg",),
+    "CACHEDIR.TAG": (),
+    "CMakeCache.txt": ("CMakeCache.txt", "CMakeFiles"),
+}
+"""The files that mark a folder as output, and what to leave out of one that holds sources too."""
+_SIGNS_OF_SOURCE = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".f", ".f90", ".py", "CMakeLists.txt")
+_COMPILED = (b"\x7fELF", b"!<ar")
+_LONG_AGO = 315_619_200  # 1980, before which a zip file has no times
+
+
+class Listing(msgspec.Struct, frozen=True):
+    digest: str
+    """The sha256 of the names, contents, links and executable bits."""
+    private: list[str]
+    """The files that group and others cannot read."""
+    left_out: list[str]
+    """The folders that were taken for another tool's output."""
+
+
+class SourceFolder:
+    """`exclude` are globs of paths under it, and `own` are buildkit's own folders, which may lie within it."""
+
+    def __init__(self, root: Path, *, exclude: Sequence[str] = (), own: Sequence[Path] = ()) -> None:
+        self._root = root
+        self._real = os.path.realpath(root)
+        self._exclude = [glob.removeprefix("./").strip("/") for glob in exclude]
+        self._own = set(map(os.path.realpath, own))
+        self._left_out: list[str] = []
+
+    def read(self) -> Listing:
+        try:
+            return self._listing(self._root, self._walk())
+        except OSError as error:
+            raise Refused(
+                f"cannot read the source folder {self._root}",
+                details=[f"{error.filename}: {error.strerror}"],
+                hints=[
+                    "`path` names a folder, relative to the file that holds it; an archive takes `url` and `sha256`"
+                ],
+            ) from error
+
+    def copy(self, into: Path) -> tuple[Listing, bool]:
+        """Return the listing of the copy, and whether it holds what looks like the output of an earlier build.
+
+        Such files may be needed, so they are copied, but dated so that make takes them to be out of date.
+        """
+        members = list(self._walk())
+        ignored, stale = self._ignored_by_git(), False
+        for name, link in members:
+            source, target = self._root / name, into / name
+            if link:
+                target.symlink_to(link)
+            elif source.is_dir():
+                target.mkdir(exist_ok=True)
+            else:
+                shutil.copy2(source, target)
+                target.chmod(target.stat().st_mode & 0o777 | 0o200)
+                with target.open("rb") as file:
+                    if name in ignored or file.read(4) in _COMPILED:
+                        os.utime(target, (_LONG_AGO, _LONG_AGO))
+                        stale = True
+        return self._listing(into, iter(members)), stale
+
+    def _listing(self, root: Path, members: Iterator[tuple[str, str]]) -> Listing:
+        digest, private = hashlib.sha256(), []
+        for name, link in members:
+            path = f"{root}/{name}"
+            if link:
+                content = f"link {link}"
+            elif os.path.isdir(path):
+                continue  # git keeps no empty folder, and two checkouts of one commit should agree
+            else:
+                mode = os.stat(path).st_mode
+                private += [] if mode & 0o044 else [name]
+                content = f"{'program' if mode & 0o100 else 'file'} {file_digest(path)}"
+            digest.update(os.fsencode(f"{name}\0{content}\0"))
+        return Listing(digest.hexdigest(), private, list(dict.fromkeys(self._left_out)))
+
+    def _walk(self, above: str = "", way: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
+        """Yield each member's path, with its target if it stays a link. `way` are the real folders walked into."""
+        entries = {entry.name: entry for entry in os.scandir(self._root / above)}
+        output = {name for mark in _OUTPUT_OF if mark in entries for name in _OUTPUT_OF[mark]}
+        for base, entry in sorted(entries.items()):
+            name = above + base
+            if base in _NOT_SOURCE or base in output or base.endswith(".buildkit-lock") or self._is_excluded(name):
+                continue
+            if entry.is_symlink() and self._stays_a_link(name, entry):
+                yield name, os.readlink(entry)
+            elif entry.is_file():
+                yield name, ""
+            elif entry.is_dir() and (real := os.path.realpath(entry)) not in self._own:
+                if _is_output(entry.path):
+                    self._left_out.append(name)
+                    continue
+                if any(Path(folder).is_relative_to(real) for folder in (self._real, *way)):
+                    raise Refused(
+                        f"the link {self._root / name} leads to {real}, which holds the link itself",
+                        hints=[f'remove it, or leave it out of the source with exclude = ["{name}"]'],
+                    )
+                yield name, ""
+                yield from self._walk(f"{name}/", (*way, real))
+
+    def _stays_a_link(self, name: str, entry: os.DirEntry[str]) -> bool:
+        """A link is copied as such if it leads nowhere, or if in the copy it leads to the copy of its target."""
+        target = os.readlink(entry)
+        spelt = os.path.normpath(os.path.join(os.path.dirname(name), target))
+        if os.path.isabs(target) or spelt.partition("/")[0] == "..":
+            return not os.path.exists(entry)
+        return os.path.realpath(entry) == os.path.realpath(self._root / spelt)
+
+    def _is_excluded(self, name: str) -> bool:
+        return any(fnmatchcase(name if "/" in glob else os.path.basename(name), glob) for glob in self._exclude)
+
+    def _ignored_by_git(self) -> set[str]:
+        from .git_command import git
+        from .hosts import Failure
+
+        if any(os.path.lexists(folder / ".git") for folder in (Path(self._real), *Path(self._real).parents)):
+            with suppress(Failure, FetchError):
+                names = git("ls-files", "-z", "--others", "--ignored", "--exclude-standard", cwd=self._root)
+                return set(os.fsdecode(names).split("\0"))
+        return set()
 
 
 def tree_digest(folder: Path) -> str:
-    """Return a sha256 of the names, contents, links and executable bits under a folder."""
-    digest = hashlib.sha256()
-    try:
-        for name, entry in _walk(folder):
-            if entry.is_symlink():
-                content = f"link {os.readlink(entry)}"
-            elif entry.is_dir():
-                continue  # git keeps no empty folder, and two checkouts of one commit should agree
-            else:
-                content = f"{'program' if entry.stat().st_mode & 0o100 else 'file'} {file_digest(entry.path)}"
-            digest.update(os.fsencode(f"{name}\0{content}\0"))
-    except OSError as error:
-        raise _unreadable(folder, error) from error
-    return digest.hexdigest()
+    return SourceFolder(folder).read().digest
 
 
 def copy_tree(folder: Path, into: Path) -> None:
-    import shutil
-
-    for name, entry in list(_walk(folder)):
-        target = into / name
-        if entry.is_dir(follow_symlinks=False):
-            target.mkdir(exist_ok=True)
-            continue
-        target.unlink(missing_ok=True)
-        shutil.copy2(entry, target, follow_symlinks=False)
-        if not entry.is_symlink():
-            target.chmod(entry.stat().st_mode & 0o777 | 0o200)
+    SourceFolder(folder).copy(into)
 
 
-def _walk(folder: Path | str, above: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if entry.name in _NOT_SOURCE:
-            continue
-        if entry.is_symlink() or entry.is_file():
-            yield above + entry.name, entry
-        elif entry.is_dir() and not any(os.path.lexists(f"{entry.path}/{mark}") for mark in _MARKS_OF_OUTPUT):
-            yield above + entry.name, entry
-            yield from _walk(entry.path, f"{above}{entry.name}/")
-
-
-def _unreadable(folder: Path, error: OSError) -> Refused:
-    return Refused(
-        f"cannot read the source folder {folder}",
-        details=[f"{error.filename}: {error.strerror}"],
-        hints=["`path` names a folder, relative to the file that holds it; an archive takes `url` and `sha256`"],
+def _is_output(folder: str) -> bool:
+    """Tell whether a folder is a prefix, a virtual environment, a cache, or the build folder of a tool."""
+    names = os.listdir(folder)
+    if ".buildkit-tree" in names:
+        return True
+    of_setuptools = os.path.basename(folder) == "build" and any(
+        name.startswith(("lib.linux-", "temp.linux-", "bdist.linux-")) for name in names
     )
+    marked = of_setuptools or not _OUTPUT_OF.keys().isdisjoint(names)
+    return marked and not any(name.endswith(_SIGNS_OF_SOURCE) for name in names)

@@ -11,7 +11,7 @@ from pathlib import Path
 from ..model.errors import Refused
 from ..model.target import Compiler
 from ..model.version import Version
-from .probes import Probes
+from .probes import Probes, is_script, output
 
 _PAIRS = (("clang++", "clang"), ("g++", "gcc"), ("c++", "cc"))
 _LAUNCHER_FOLDERS = ("ccache", "sccache")
@@ -62,11 +62,9 @@ def _identify(cxx_name: str, cc_name: str, path: str, probes: Probes) -> Compile
     cc = cxx and shutil.which(cc_name or _sibling(cxx, to_cxx=False), path=path)
     if not cxx or not cc:
         return None
-    macros = dict(
-        re.findall(
-            r"#define __(GNUC\w*|clang_\w+)__ (\d+)", probes.ask(Path(cxx), "-dM", "-E", "-x", "c++", os.devnull)
-        )
-    )
+    ask = output if is_script(Path(cxx)) else probes.ask
+    defined = ask(Path(cxx), "-dM", "-E", "-x", "c++", os.devnull)
+    macros = dict(re.findall(r"#define __(GNUC\w*|clang_\w+)__ (\d+)", defined))
     clang = "clang_major" in macros
     names = ("clang_major", "clang_minor", "clang_patchlevel") if clang else ("GNUC", "GNUC_MINOR", "GNUC_PATCHLEVEL")
     if not all(name in macros for name in names):

@@ -1,12 +1,14 @@
-"""Ask a tool about itself once, and remember the answer for as long as its file stays the same."""
+"""Learn something about files once, and remember the answer for as long as they stay the same."""
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+
+from ..model.digests import file_digest
 
 
 class Probes:
@@ -15,22 +17,59 @@ class Probes:
 
     def ask(self, tool: Path, *args: str, env: Mapping[str, str] | None = None) -> str:
         """Return all that the tool prints, or nothing if it does not run."""
-        try:
-            stat = tool.stat()
-        except OSError:
+        if not os.path.exists(tool):
             return ""
-        question = repr((1, str(tool), os.path.realpath(tool), stat.st_size, stat.st_mtime_ns, args))
-        file = self._folder / hashlib.sha256(question.encode(errors="replace")).hexdigest()[:32]
+        return self.remember((str(tool), args), [tool], lambda: output(tool, *args, env=env))
+
+    def digest(self, file: Path | str) -> str:
+        return self.remember("sha256", [file], lambda: file_digest(file))
+
+    def remember(self, question: object, files: Iterable[Path | str], answer: Callable[[], str]) -> str:
+        """Return the answer to a question about these files. An empty one is not kept."""
+        record = self._record((question, signature(files)))
         with contextlib.suppress(OSError):
-            return file.read_text(encoding="utf-8", errors="replace")
-        answer = output(tool, *args, env=env)
-        if answer:
-            with contextlib.suppress(OSError):  # a cache that cannot be written only costs time
-                self._folder.mkdir(parents=True, exist_ok=True)
-                draft = file.with_suffix(f".{os.getpid()}")
-                draft.write_text(answer, encoding="utf-8")
-                draft.replace(file)
-        return answer
+            return record.read_text(encoding="utf-8", errors="surrogateescape")
+        if text := answer():
+            self._write(record, text)
+        return text
+
+    def remember_reading(self, question: object, answer: Callable[[], tuple[str, list[str]]]) -> str:
+        """Like `remember`, for a one-line answer that comes with the files which it turned out to read."""
+        record = self._record(question)
+        with contextlib.suppress(OSError, ValueError):
+            text, then, *files = record.read_text(encoding="utf-8", errors="surrogateescape").split("\n")
+            if then == signature(files):
+                return text
+        text, files = answer()
+        self._write(record, "\n".join([text, signature(files), *files]))
+        return text
+
+    def _record(self, question: object) -> Path:
+        return self._folder / hashlib.sha256(repr(question).encode(errors="replace")).hexdigest()[:32]
+
+    def _write(self, record: Path, text: str) -> None:
+        with contextlib.suppress(OSError):  # a cache that cannot be written only costs time
+            self._folder.mkdir(parents=True, exist_ok=True)
+            draft = record.with_suffix(f".{os.getpid()}")
+            draft.write_text(text, encoding="utf-8", errors="surrogateescape")
+            draft.replace(record)
+
+
+def signature(files: Iterable[Path | str]) -> str:
+    """Return a digest that changes when any of the files does, without reading them."""
+    digest = hashlib.sha256()
+    for file in files:
+        digest.update(os.fsencode(file))
+        with contextlib.suppress(OSError):
+            status = os.stat(file)
+            digest.update(b"\0%d %d %d %d\0" % (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return digest.hexdigest()
+
+
+def is_script(program: Path) -> bool:
+    with contextlib.suppress(OSError), open(program, "rb", buffering=0) as file:
+        return file.read(4) != b"\x7fELF"
+    return False
 
 
 def output(tool: Path, *args: str, env: Mapping[str, str] | None = None) -> str:

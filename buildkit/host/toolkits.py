@@ -11,6 +11,7 @@ from pathlib import Path
 from ..model.recipe import Provides
 from ..model.target import Gpu, Toolkit
 from ..model.version import Version
+from .identity import nvcc_changes
 from .probes import Probes
 
 _VARIABLES = {"cuda": ("CUDA_HOME", "CUDA_PATH"), "rocm": ("ROCM_PATH", "ROCM_HOME")}
@@ -68,7 +69,8 @@ def _cuda(nvcc: Path, probes: Probes) -> Toolkit | None:
     if not version:
         return None
     archs = re.findall(r"compute_(\d+)(\d)\b", probes.ask(real, "--list-gpu-arch"))
-    return Toolkit("cuda", real.parent.parent, Version(version[1]), version[1], tuple(map(".".join, archs)))
+    identity = f"{version[1]} {nvcc_changes(real, probes)}".strip()
+    return Toolkit("cuda", real.parent.parent, Version(version[1]), identity, tuple(map(".".join, archs)))
 
 
 def _rocm(hipcc: Path, probes: Probes) -> Toolkit | None:
@@ -93,5 +95,6 @@ def _rocm(hipcc: Path, probes: Probes) -> Toolkit | None:
                 Path(folder[1].strip(), name), "--target=amdgcn-amd-amdhsa", "-nogpulib", "--print-supported-cpus"
             )
             archs = archs or re.findall(r"\bgfx[\w-]+", listed)
-    identity = f"{hip[1]} clang {clang[1] if clang else 'unknown'}"
+    programs = "".join(probes.digest(program)[:8] for program in filter(None, (hipcc, behind)))
+    identity = f"{hip[1]} clang {clang[1] if clang else 'unknown'} {programs}"
     return Toolkit("rocm", root, Version(release[0] if release else hip[2]), identity, tuple(archs), behind)

@@ -38,6 +38,14 @@ class ProofError(BuildkitError):
     """A build ended well, but its result is not what was asked for."""
 
 
+class Rekeyed(Exception):
+    """A build turned out to depend on more than its key held, and was stored under `key`. Plan again."""
+
+    def __init__(self, key: str) -> None:
+        super().__init__(key)
+        self.key = key
+
+
 def refuse_all(message: str, problems: Sequence[BuildkitError]) -> None:
     """Raise one refusal that gives every problem, if there is any."""
     if not problems:

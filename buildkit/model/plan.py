@@ -60,6 +60,16 @@ class Step(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     patches: Sequence[Path] = ()
     system: Sequence[SystemNeed] = ()
     env: Mapping[str, str] = {}
+    secrets: Mapping[str, str] = {}
+    """The texts in `env` that must be neither shown nor stored, each with its variable."""
+    network: bool = False
+    keep_arch_flags: bool = False
+    exclude: Sequence[str] = ()
+    """Globs left out of a `path` source."""
+    folder: str = ""
+    """The digest of that folder, as it was planned."""
+    as_dependency: str = ""
+    """What the keys of its dependents hold of it: its key, and with that all that it requires."""
     requirements: Sequence[str] = ()
     requires: Sequence[Step] = ()
     build_requires: Sequence[Step] = ()

@@ -98,6 +98,8 @@ class Recipe:
     """If not, it is built for one prefix, which joins its key."""
     memory_per_job_mb: int = 500
     """The measured peak of one compiler."""
+    arch_flags: Literal["enforce", "keep"] = "enforce"
+    """Whether each call of nvcc or hipcc is made to compile for the archs asked for, or keeps the project's list."""
     replaces: bool = False
     """It takes the place of another plugin's recipe of the same name."""
     role: str = ""
@@ -129,11 +131,11 @@ class Recipe:
         return []
 
     def downloads(self, spec: Spec) -> list[str]:
-        """Name what the build itself downloads, unpinned. The user is warned, and an offline run is refused."""
+        """Name what the build itself downloads, unpinned. Only then has it the network; offline it is refused."""
         return []
 
     def build(self, build: Build) -> None:
-        """Turn `build.source` into files under `build.stage`. After a failure it runs again in the same tree."""
+        """Turn `build.source` into files under `build.stage`."""
         raise NotImplementedError(f"the recipe {self.name} has no build method")
 
     def read_archs(self, spec: Spec, root: Path) -> Iterable[str] | None:

@@ -13,7 +13,7 @@ from ..model.arch_parser import parse_archs
 from ..model.errors import Refused
 from ..model.pins import Limit, Release, Source
 from ..model.plan import TOOLKIT_ROLES
-from ..model.recipe import Recipe, Spec
+from ..model.recipe import Provides, Recipe, Spec
 from ..model.records import Package
 from ..model.version import Requirement, Version, canonical_name
 from ..settings import values
@@ -101,6 +101,15 @@ def pinned_candidates(context: Context, name: str, *, like: Package | None = Non
     return [_judge(context, recipe, offer, base, given_by) for offer in listed]
 
 
+def external_input(context: Context, name: str) -> str:
+    """Return an external as a key holds it: its folder, which ends up in run paths, and its content."""
+    external, registry = context.settings.project.external[name], context.registry
+    provides = registry.recipe(name).provides if registry.has_recipe(name) else Provides()
+    headers = (header.partition("/")[0] for header in provides.headers)
+    content = context.machine.content(external.prefix, (name.removeprefix("lib"), *provides.libraries, *headers))
+    return " ".join(filter(None, [str(external.prefix), external.version, content[:16]]))
+
+
 def given_options(context: Context, name: str) -> Iterator[tuple[str, Any, str]]:
     """Yield (option, value, where) for a recipe, weakest first."""
     for option, value in context.stack_set.options.get(name, {}).items():
@@ -140,6 +149,8 @@ def _base_spec(context: Context, recipe: Recipe, like: Package | None) -> tuple[
         )
     archs, archs_from = target.archs, target.archs_from
     adjustment = context.adjustment(recipe.name)
+    if not adjustment.arch and isinstance(recipe, DeclaredRecipe):
+        adjustment = recipe.declared
     if adjustment.arch:
         archs_from = f"{adjustment.where}.arch"
         archs = values.read(

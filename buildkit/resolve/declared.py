@@ -60,5 +60,5 @@ class DeclaredRecipe(Recipe):
             variables = {"PREFIX": str(build.stage), "prefix": str(build.stage)}
             if build.spec.gpu:
                 variables["NVCC_GENCODE" if build.spec.cuda else "HIPCC_ARCH_FLAGS"] = build.archs.gencode
-            build.make(*args, variables=variables)
+            build.make(*(["--always-make"] if build._has_old_output else []), *args, variables=variables)
             build.make("install", *(arg for arg in args if "=" in arg), variables=variables)

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import json
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from ..host.probes import Probes
 from ..model.digests import file_digest
 from ..model.errors import Refused
 from ..model.pins import Source
 from ..model.recipe import Recipe
 
-BUILD_STEPS = "1"
+BUILD_STEPS = "2"
 """Raise this when a change to the core's own build steps changes what they produce."""
 
 
@@ -34,36 +36,37 @@ def input_digest(path: Path) -> str:
         ) from error
 
 
-def source_digest(source: Source) -> str:
-    """Name a source by its content. Where it is fetched from plays no part."""
-    parts = [source.commit] if source.git else []
-    if source.path:
-        from ..fetch.local import tree_digest
-
-        parts.append(tree_digest(Path(source.path)))
+def source_digest(source: Source, *, folder: str = "") -> str:
+    """Name a source by its content. `folder` is the digest of its `path`. Where it is fetched from plays no part."""
+    parts = [*([source.commit] if source.git else []), *([folder] if source.path else [])]
     parts += (archive.sha256 + (f">{archive.into}" if archive.into else "") for archive in source.archives)
     return parts[0] if len(parts) == 1 else digest(" ".join(parts).encode())
 
 
-def recipe_digest(recipe: Recipe) -> str:
-    """Digest the modules that define a recipe, and the other files of its folder but for pins and patches.
+def recipe_digest(recipe: Recipe, probes: Probes) -> str:
+    """Digest a recipe's code and files. The core's own modules are keyed by BUILD_STEPS."""
+    kinds = (kind for kind in type(recipe).__mro__ if issubclass(kind, Recipe))
+    names = dict.fromkeys(kind.__module__ for kind in kinds if kind.__module__.partition(".")[0] != "buildkit")
+    files = {name: Path(file) for name in names if (file := getattr(sys.modules.get(name), "__file__", None))}
+    if not files:
+        return "declared"
 
-    Patches are keyed one by one, where they apply. The core's own modules are keyed by BUILD_STEPS.
-    """
-    files: dict[str, Path] = {}
-    for kind in type(recipe).__mro__:
-        module = getattr(sys.modules.get(kind.__module__), "__file__", None)
-        if module and issubclass(kind, Recipe) and kind.__module__.partition(".")[0] != "buildkit":
-            path = Path(module)
-            own = _folder_files(path.parent) if path.name == "__init__.py" else [path]
-            files |= {f"{kind.__module__}/{file.relative_to(path.parent)}": file for file in own}
-    return key_of({name: input_digest(path) for name, path in files.items()}) if files else "declared"
+    def read() -> tuple[str, list[str]]:
+        from . import recipe_code
+
+        folders = [file.parent for file in files.values() if file.name == "__init__.py"]
+        found, sources = recipe_code.code_digest(list(files), folders)
+        return found, [*sources, recipe_code.__file__]
+
+    return probes.remember_reading(("recipe", files), read)
 
 
-def _folder_files(folder: Path) -> Iterable[Path]:
-    for path in folder.iterdir():
-        if path.name not in ("__pycache__", "patches") and path.suffix != ".toml" and not path.name.startswith("."):
-            yield from _folder_files(path) if path.is_dir() else [path]
+def with_optional_inputs(inputs: Mapping[str, str], optional: Mapping[str, str]) -> Iterator[dict[str, str]]:
+    """Yield the inputs that a build would have if it turned out to use some of the optional ones."""
+    names = [name for name in optional if name not in inputs]
+    for count in range(1, len(names) + 1):
+        for used in itertools.combinations(names, count):
+            yield {**inputs, **{name: optional[name] for name in used}}
 
 
 def differences(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:

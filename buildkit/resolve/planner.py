@@ -11,27 +11,35 @@ from ..model.version import Requirement, Version, canonical_name
 from .candidates import Candidate, Outside
 from .context import Context
 from .solver import Solver
-from .steps import StepMaker
+from .steps import Known, StepMaker
 
 
-def make_plan(context: Context) -> Plan:
+def make_plan(context: Context, known: Known) -> Plan:
     """Return the plan, or refuse with every reason at once."""
     solver = Solver(context)
     problems = list(_unknown_names(context))
-    for name in dict.fromkeys(root.name for root in context.roots):
-        problems += solver.problems([root for root in context.roots if root.name == name])
+    by_name: dict[str, list[Requirement]] = {}
+    for root in context.roots:
+        by_name.setdefault(root.name, []).append(root)
+    for requirements in by_name.values():
+        problems += solver.problems(requirements)
     subject = f"cannot install {', '.join(map(str, context.roots))}"
     refuse_all(subject, problems)
 
-    wanted = dict.fromkeys(root.name for root in context.roots)
+    wanted = dict.fromkeys(by_name)
     while True:
         chosen = solver.solve()
-        maker = StepMaker(context, chosen)
+        maker = StepMaker(context, chosen, known)
         installed = closure(maker.by_name[name] for name in wanted if name in maker.by_name)
         stale = list(_stale_dependents(context, {step.name: step for step in installed}))
         if not stale:
             break
         for package in stale:
+            if package.name in context.settings.project.external:
+                raise Refused(
+                    f"the installed {package.name} would have to be rebuilt, but is left to [external.{package.name}]",
+                    hints=[f"first `buildkit uninstall {package.name}`, or remove that table"],
+                )
             if not context.registry.has_recipe(package.name):
                 raise Refused(
                     f"the installed {package.name} would have to be rebuilt, and its recipe is not at hand",

@@ -15,8 +15,25 @@ from ..model.plan import TOOLKIT_ROLES
 from ..model.records import Package
 from ..model.version import Requirement, Version
 from ..settings.project import Adjustment
-from .candidates import Candidate, Kept, Outside, Pinned, dependencies, given_options, no_source, pinned_candidates
+from .candidates import (
+    Candidate,
+    Kept,
+    Outside,
+    Pinned,
+    dependencies,
+    external_input,
+    given_options,
+    no_source,
+    pinned_candidates,
+)
 from .context import Context
+
+MAX_DEPTH = 256
+
+
+def check_depth(name: str, depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise Refused(f"the requirements around {name} are deeper than the limit of {MAX_DEPTH}")
 
 
 class Solver(resolvelib.AbstractProvider[Requirement, Candidate, str]):
@@ -64,6 +81,8 @@ class Solver(resolvelib.AbstractProvider[Requirement, Candidate, str]):
 
     def solve(self) -> dict[str, Candidate]:
         again = [Requirement(package.name, f"=={package.version}") for package in self._rebuilt.values()]
+        if chosen := self._best_of_each([*self._context.roots, *again]):
+            return chosen
         resolver = resolvelib.Resolver(self, resolvelib.BaseReporter())
         try:
             return resolver.resolve([*self._context.roots, *again], max_rounds=100_000).mapping
@@ -80,6 +99,23 @@ class Solver(resolvelib.AbstractProvider[Requirement, Candidate, str]):
             problems += self.problems([cause.requirement for cause in about])
         refuse_all("the requirements cannot all be met", problems)
         raise AssertionError("resolvelib gave no cause")
+
+    def _best_of_each(self, roots: Sequence[Requirement]) -> dict[str, Candidate] | None:
+        """Take each name's best candidate, if they all agree. They mostly do, and a search costs the square of this."""
+        chosen: dict[str, Candidate] = {}
+        waiting = [(root, 1) for root in roots]
+        agree = True
+        for requirement, depth in waiting:
+            name = requirement.name
+            check_depth(name, depth)
+            if name in chosen:
+                agree = agree and self.is_satisfied_by(requirement, chosen[name])
+            elif found := self._matching(name, [requirement]):
+                chosen[name] = found[0]
+                waiting += ((need, depth + 1) for need in dependencies(found[0]))
+            else:
+                agree = False
+        return chosen if agree else None
 
     def identify(self, requirement_or_candidate: Requirement | Candidate) -> str:
         return requirement_or_candidate.name
@@ -161,7 +197,9 @@ class Solver(resolvelib.AbstractProvider[Requirement, Candidate, str]):
             locked = not context.lock or any(
                 (p.name, p.version) == (name, package.version) for p in context.lock.packages
             )
-            if name not in context.damaged and locked and not adjusted and self._serves(package):
+            # A receipt cannot be held against the lock's digests, but a key can.
+            trusted = locked and not adjusted and not context.request.locked and self._has_same_externals(package)
+            if name not in context.damaged and trusted and self._serves(package):
                 return Kept(name, package)
             if name in context.damaged:
                 return None
@@ -172,6 +210,14 @@ class Solver(resolvelib.AbstractProvider[Requirement, Candidate, str]):
             if toolkit and toolkit.gpu == "cuda" and not ours and has_all(toolkit, recipe.provides):
                 return Outside(name, "cuda", toolkit.root)
         return None
+
+    def _has_same_externals(self, package: Package) -> bool:
+        externals = self._context.settings.project.external
+        return all(
+            package.inputs[f"external.{name}"] == external_input(self._context, name)
+            for name in externals
+            if f"external.{name}" in package.inputs
+        )
 
     def _serves(self, package: Package) -> bool:
         """Tell whether an installed dependency covers the target."""

@@ -4,28 +4,33 @@ from __future__ import annotations
 
 import graphlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from ..fetch.local import Listing, SourceFolder
+from ..host.machine import own_folders
 from ..host.tools import cmake_version
 from ..model.arch_parser import parse_archs
 from ..model.errors import Refused
 from ..model.plan import TOOLKIT_ROLES, Step
-from ..model.recipe import Spec
+from ..model.recipe import Recipe, Spec
 from ..model.support import newest_host_compiler
 from ..model.target import Compiler
 from ..model.version import Requirement, Version
-from . import keys
-from .candidates import Candidate, Kept, Outside, Pinned, dependencies, pinned_candidates
+from . import keys, variables
+from .candidates import Candidate, Kept, Outside, Pinned, dependencies, external_input, pinned_candidates
 from .conditions import holds
 from .context import Context
 from .declared import DeclaredRecipe
+from .solver import check_depth
 
-MAX_DEPTH = 256
+Known = Callable[[str, str], bool]
+"""Tells whether there is an artifact of a name and a key."""
 
 
 class StepMaker:
-    def __init__(self, context: Context, chosen: Mapping[str, Candidate]) -> None:
+    def __init__(self, context: Context, chosen: Mapping[str, Candidate], known: Known) -> None:
+        self._known = known
         self._context = context
         self._chosen = chosen
         self._provisioned: dict[str, Step] = {}
@@ -54,6 +59,7 @@ class StepMaker:
             spec=Spec(name=kept.name, version=Version(package.version), archs=parse_archs(package.archs)),
             key=package.key,
             inputs=package.inputs,
+            as_dependency=self._as_dependency(package.key, requires, outside),
             role=registry.recipe(kept.name).role if registry.has_recipe(kept.name) else "",
             requirements=package.requires,
             requires=requires,
@@ -72,28 +78,43 @@ class StepMaker:
         patches = [recipe.folder / "patches" / patch.file for patch in recipe.pins.patches if holds(patch.when, spec)]
         patches += (patch for table in tables for patch in table.patches)
         environ = context.settings.environ
-        env = {} if spec.prebuilt else {name: environ[name] for name in context.settings.pass_env if name in environ}
-        env |= {name: value for table in tables for name, value in table.env.items()}
+        passed = {} if spec.prebuilt else {name: environ[name] for name in context.settings.pass_env if name in environ}
+        written = {name: value for table in tables for name, value in table.env.items()}
+        env = passed | written
+        secret = {name for name, value in env.items() if variables.is_secret(name, value, passed=name not in written)}
+        downloads = recipe.downloads(spec)
+        allowed = next((table.network for table in reversed(tables) if table.network is not None), bool(downloads))
+        arch_flags = next((table.arch_flags for table in reversed(tables) if table.arch_flags), recipe.arch_flags)
+        exclude = [glob for table in tables for glob in table.exclude]
+        source, listing = chosen.sources[0], Listing("", [], [])
+        if source.path:
+            listing = SourceFolder(Path(source.path), exclude=exclude, own=own_folders(context.settings)).read()
         compiler = None if spec.prebuilt else self._compiler(chosen)
         inputs = {
             "name": spec.name,
             "version": str(spec.version),
-            "source": keys.source_digest(chosen.sources[0]),
+            "source": keys.source_digest(source, folder=listing.digest),
+            "source.private": keys.digest(json.dumps(listing.private).encode()) if listing.private else "",
+            "network": "allowed" if allowed else "",
+            "arch-flags": "keep" if arch_flags == "keep" and spec.gpu and compiler else "",
             "patches": " ".join(keys.input_digest(patch) for patch in patches),
-            "recipe": keys.recipe_digest(recipe),
+            "recipe": keys.recipe_digest(recipe, context.machine.probes),
             "facts": keys.digest(json.dumps(spec.facts, sort_keys=True, default=str).encode()) if spec.facts else "",
             "build-steps": keys.BUILD_STEPS,
             "cpu": spec.cpu,
             "requires": " ".join(chosen.requires),
             "prefix": "" if recipe.relocatable else str(context.settings.prefix),
             **{f"option.{name}": json.dumps(value) for name, value in spec.options.items()},
-            # A variable may hold a secret, and receipts show the inputs.
-            **{f"env.{name}": keys.digest(value.encode(errors="surrogateescape")) for name, value in env.items()},
+            **{
+                f"env.{name}": variables.key_input(value, secret=name in secret, salt=context.machine.salt)
+                for name, value in env.items()
+            },
         }
         if spec.gpu:
             inputs[spec.gpu] = context.target.version.series
         if compiler:
             inputs |= self._compiled_inputs(spec, compiler, [*requires, *build_requires], outside | build_outside)
+            inputs["cmake"] = cmake_version() if _runs_cmake(recipe) else ""
         if spec.python and (recipe.wheel or recipe.torch == "required"):
             inputs["python"] = spec.python.abi
             if torch := spec.torch:
@@ -103,12 +124,18 @@ class StepMaker:
                     "torch.cxx11-abi": str(torch.cxx11_abi),
                 }
         inputs = {name: value for name, value in inputs.items() if value}
+        if compiler and not self._known(spec.name, keys.key_of(inputs)):
+            fuller = keys.with_optional_inputs(inputs, context.machine.optional_inputs)
+            inputs = next((other for other in fuller if self._known(spec.name, keys.key_of(other))), inputs)
+        key = keys.key_of(inputs)
         self.warnings += [*chosen.warnings, *(f"{spec.name}: {text}" for text in recipe.warnings(spec))]
-        if downloads := recipe.downloads(spec):
-            self.warnings.append(f"{spec.name}: its build downloads what no pin checks: {'; '.join(downloads)}")
+        if allowed:
+            what = "; ".join(downloads) or "its table has network = true"
+            self.warnings.append(f"{spec.name}: its build downloads what no pin checks: {what}")
         return Step(
             spec=spec,
-            key=keys.key_of(inputs),
+            key=key,
+            as_dependency=self._as_dependency(key, requires, outside),
             inputs=inputs,
             recipe=recipe,
             role=recipe.role,
@@ -116,6 +143,11 @@ class StepMaker:
             patches=patches,
             system=[need for need in recipe.pins.system if holds(need.when, spec)],
             env=env,
+            secrets={text: name for name in secret for text in variables.secret_texts(name, env[name])},
+            network=allowed and not context.settings.offline,
+            keep_arch_flags=arch_flags == "keep",
+            exclude=exclude,
+            folder=listing.digest,
             requirements=chosen.requires,
             requires=requires,
             build_requires=build_requires,
@@ -124,24 +156,29 @@ class StepMaker:
             build_outside=build_outside,
         )
 
+    def _as_dependency(self, key: str, requires: Sequence[Step], outside: Mapping[str, Path]) -> str:
+        """A package that is only copied has a key of its own files, but its dependents see all that it requires."""
+        reached = self._dependency_inputs(requires, outside)
+        return keys.key_of({"key": key, **reached}) if reached else key
+
+    def _dependency_inputs(self, needs: Sequence[Step], outside: Mapping[str, Path]) -> dict[str, str]:
+        externals = self._context.settings.project.external
+        return {
+            # nvcc's version stands for the toolkit's parts, so that a found and a provisioned one give one key.
+            **{f"dependency.{step.name}": step.as_dependency for step in needs if step.role not in TOOLKIT_ROLES},
+            **{f"external.{name}": external_input(self._context, name) for name in outside if name in externals},
+        }
+
     def _compiled_inputs(
         self, spec: Spec, compiler: Compiler | Step, needs: Sequence[Step], outside: Mapping[str, Path]
     ) -> dict[str, str]:
         context = self._context
-        externals = context.settings.project.external
+        identity = compiler.key if isinstance(compiler, Step) else context.machine.identity(compiler)
         inputs = {
             "archs": str(spec.archs),
-            "compiler": f"{compiler} {compiler.key[:12]}" if isinstance(compiler, Step) else str(compiler),
-            "cmake": cmake_version(),
+            "compiler": f"{compiler} {identity[:16]}",
             "glibc": str(context.machine.glibc),
-            # nvcc's version stands for the toolkit's parts, so that a found and a provisioned one give one key.
-            **{f"dependency.{step.name}": step.key for step in needs if step.role not in TOOLKIT_ROLES},
-            # An external's folder ends up in run paths.
-            **{
-                f"external.{name}": f"{root} {externals[name].version}".strip()
-                for name, root in outside.items()
-                if name in externals
-            },
+            **self._dependency_inputs(needs, outside),
         }
         if spec.gpu:
             toolkit = context.target.toolkit
@@ -204,6 +241,12 @@ def _in_order(chosen: Mapping[str, Candidate]) -> list[str]:
     depth: dict[str, int] = {}
     for name in order:
         depth[name] = 1 + max((depth[need] for need in graph[name]), default=0)
-        if depth[name] > MAX_DEPTH:
-            raise Refused(f"the requirements of {name} are deeper than the limit of {MAX_DEPTH}")
+        check_depth(name, depth[name])
     return order
+
+
+def _runs_cmake(recipe: Recipe) -> bool:
+    """Tell whether a build is known to use cmake. Any other gets it in its key if it turns out to."""
+    if isinstance(recipe, DeclaredRecipe):
+        return recipe.declared.build == "cmake"
+    return "cmake" in getattr(getattr(recipe.build, "__code__", None), "co_names", ())

@@ -36,6 +36,9 @@ class Adjustment(msgspec.Struct, frozen=True, kw_only=True):
     arch: str = ""
     options: dict[str, Any] = {}
     env: dict[str, str] = {}
+    exclude: list[str] = []
+    network: bool | None = None
+    arch_flags: str = ""
 
     @property
     def has_source(self) -> bool:
@@ -170,6 +173,9 @@ def _source_readers(folder: Path) -> dict[str, Reader]:
         "arch": values.arch_text,
         "options": lambda value: _table(value, where="options"),
         "env": _variables,
+        "exclude": values.items,
+        "network": values.boolean,
+        "arch-flags": values.choice("enforce", "keep"),
     }
 
 

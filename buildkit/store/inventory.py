@@ -28,6 +28,7 @@ PARTS = {
 }
 """Each folder of the cache, with a glob that finds its items and the pattern that their paths must match."""
 
+TREE_MARK = ".buildkit-tree"
 _SCRATCH_CONTENT = r"files|old|manifest\.json|provenance\.json|[0-9]+|[0-9a-f]{16}"
 
 
@@ -76,12 +77,16 @@ def _folder_has_mark(part: str, path: Path) -> bool:
         return bool(re.match(rb'{"checksum":"[0-9a-f]{64}","schema":', _head(path / "manifest.json", 100)))
     if part == "farm":
         return (path / "weak_map.json").is_file()
+    return is_build_tree(path)
+
+
+def is_build_tree(path: Path) -> bool:
     # The first release marked a tree only with the key of the build that it had unpacked.
-    return (path / ".buildkit-tree").is_file() or bool(re.match(rb"[0-9a-f]{64}( |$)", _head(path / ".unpacked", 65)))
+    return os.path.isfile(path / TREE_MARK) or bool(re.match(rb"[0-9a-f]{64}( |$)", _head(path / ".unpacked", 65)))
 
 
 def _head(path: Path, size: int) -> bytes:
-    if not path.is_file():
+    if not os.path.isfile(path):
         return b""
     with path.open("rb") as file:
         return file.read(size)

@@ -72,7 +72,7 @@ def prune(
                     if item.part == "store":
                         free = f"{item.path.parent.name}/{item.path.name}" not in pinned
                     elif item.part == "build":
-                        free = held.enter_context(try_lock(item.path.with_name(f"{item.path.name}.lock")))
+                        free = held.enter_context(try_lock(item.path.with_name(f".{item.path.name}.buildkit-lock")))
                     else:
                         free = idle
                     if free and not dry_run:

@@ -34,6 +34,7 @@ def test_pip_install_needs_no_preparation_and_the_extension_imports_without_the_
     installed = pip_install(example(packages=["nccl"], cuda=machines_cuda(), arch=["9.0"]))
     assert installed.returncode == 0, installed.stdout
     shutil.rmtree(project.cache)
+    project.run("uninstall", "nccl", "--force").ok()  # whatever becomes of the prefix that others share
 
     version, library = python(project, "import gpu_scale as m; print(m.nccl_version(), m.__file__)").split(" ", 1)
 
@@ -41,7 +42,7 @@ def test_pip_install_needs_no_preparation_and_the_extension_imports_without_the_
     assert project.run("inspect", library, "--json").json()["archs"] == ["9.0"]
 
 
-def test_a_project_that_overrules_the_arch_list_gets_a_warning(project, need, example, pip_install):
+def test_a_project_that_overrules_the_arch_list_is_built_for_the_asked_one(project, need, example, pip_install):
     need("nvcc")
     folder = example(cuda=machines_cuda(), arch=["9.0"])
     (folder / "kernel.cu").write_text("__global__ void kernel() {}")
@@ -50,7 +51,22 @@ def test_a_project_that_overrules_the_arch_list_gets_a_warning(project, need, ex
         "add_library(own MODULE kernel.cu)\ninstall(TARGETS own DESTINATION .)\n"
     )
     installed = pip_install(folder)
-    assert installed.returncode == 0 and "has no code for 9.0" in installed.stdout, installed.stdout
+    assert installed.returncode == 0, installed.stdout
+    library = python(project, "import importlib.util as u; print(u.find_spec('libown').origin)")
+    assert project.run("inspect", library).stdout == "9.0\n"
+
+
+def test_a_wheel_that_fails_the_proof_is_not_installed(project, need, example, pip_install):
+    need("nvcc")
+    folder = example(cuda=machines_cuda(), arch=["9.0"])
+    (folder / "own.c").write_text("int absent(void); int own(void) { return absent(); }")
+    (folder / "absent.c").write_text("int absent(void) { return 1; }")
+    (folder / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.27)\nproject(own C)\nadd_library(absent SHARED absent.c)\n"
+        "add_library(own MODULE own.c)\ntarget_link_libraries(own absent)\ninstall(TARGETS own DESTINATION .)\n"
+    )
+    installed = pip_install(folder)
+    assert installed.returncode != 0 and "it needs libabsent.so" in installed.stdout, installed.stdout
 
 
 def machines_cuda():

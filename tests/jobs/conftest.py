@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from buildkit.build.runner import Workshop
+from buildkit.build.runner import Rules, Workshop
 from buildkit.host.tools import bundled_tool
 from buildkit.model.report import Task
 from buildkit.model.target import Compiler, Toolkit
@@ -19,6 +19,7 @@ class Bench:
     def __init__(self, root, said):
         self.root = root
         self.said = said
+        self.rules = Rules()
         folders = [bundled_tool("cmake").parent, bundled_tool("ninja").parent, *os.get_exec_path()]
         self.env = {"PATH": os.pathsep.join(map(str, folders))}
         self.compiler = Compiler("gcc", Version("12"), Path(shutil.which("gcc")), Path(shutil.which("g++")))
@@ -32,7 +33,13 @@ class Bench:
         tree.mkdir(exist_ok=True)
         log = self.root / f"{name}.log"
         return shop.runner(
-            label=name, tree=tree, log=log, memory_per_job_mb=memory_per_job_mb, task=Task(), compiles=True
+            label=name,
+            tree=tree,
+            log=log,
+            memory_per_job_mb=memory_per_job_mb,
+            task=Task(),
+            compiles=True,
+            rules=self.rules,
         )
 
     @contextmanager

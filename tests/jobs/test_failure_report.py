@@ -5,6 +5,7 @@ import platform
 import pytest
 
 from buildkit.build.diagnose import Findings
+from buildkit.build.runner import Rules
 from buildkit.model.arch import Archs, CudaArch
 from buildkit.model.errors import BuildError
 from buildkit.model.report import Task
@@ -96,6 +97,7 @@ def test_a_program_that_is_not_installed_is_named(bench):
 
 
 def test_no_secret_reaches_the_log_or_the_report(bench):
+    bench.rules = Rules(secrets=["tok-123456"])
     script = 'echo "error: $API_TOKEN at https://me:hunter2@example.com/x"; exit 1'
     error = failure(bench, "sh", "-c", script, API_TOKEN="tok-123456")
     for text in (str(error), (bench.root / "tiny.log").read_text()):
@@ -118,7 +120,9 @@ def test_ninja_reports_its_progress(bench):
     where = {"tree": bench.root / "tiny", "log": bench.root / "log"}
     with (
         bench.workshop() as shop,
-        shop.runner(label="tiny", memory_per_job_mb=1, task=Watching(), compiles=True, **where) as runner,
+        shop.runner(
+            label="tiny", memory_per_job_mb=1, task=Watching(), compiles=True, rules=Rules(), **where
+        ) as runner,
     ):
         bench.run(runner, "ninja")
     assert seen == [(1, 3), (2, 3), (3, 3)]

@@ -1,0 +1,120 @@
+"""Carry the finished object files of a failed or interrupted build over to its next try.
+
+Nothing else is trusted: a failed step may have left half an output, configure remembers what it did not find, and the
+user may have edited the tree. So each try starts from a fresh source. An object is dropped too if it changed after
+the try ended, or if the machine's programs, headers or libraries did, since make does not notice other flags. What is
+dropped still comes from the compile cache.
+"""
+
+from __future__ import annotations
+
+import os
+import struct
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from .tree import BuildTree
+
+_RECORD = "resume.json"
+_NINJA_RECORDS = (".ninja_log", ".ninja_deps")
+_SYSTEM_FOLDERS = ("include", "lib", "lib64", "lib/*-linux-gnu", "lib*/pkgconfig", "lib/*/pkgconfig")
+
+
+class _Record(msgspec.Struct, frozen=True):
+    build: str
+    """Names the inputs."""
+    machine: list[int]
+    files: dict[str, int]
+    """The ctime of each file worth keeping, by its path in the tree."""
+    used: list[str]
+
+
+class Resumption:
+    """One try of a build. `build` names its inputs."""
+
+    def __init__(self, tree: BuildTree, build: str, environ: Mapping[str, str]) -> None:
+        self._tree = tree
+        self._build = build
+        self._machine = list(_folder_times(environ))
+        self._aside = tree.root / "kept"
+        self._kept: list[str] = []
+        self._fresh_until = 0
+        self.resumed = False
+        self.used: list[str] = []
+        """What the compiles that are kept found that they depend on."""
+
+    def empty_tree(self) -> None:
+        """Set aside what can be trusted, and remove the rest."""
+        root = self._tree.root
+        with suppress(OSError, msgspec.DecodeError):
+            record = msgspec.json.decode((root / _RECORD).read_bytes(), type=_Record)
+            (root / _RECORD).unlink()
+            self.resumed = record.build == self._build
+            if self.resumed and record.machine == self._machine:
+                self.used = record.used
+                self._aside.mkdir()
+                for name, ctime in record.files.items():
+                    with suppress(FileNotFoundError):
+                        if os.lstat(root / name).st_ctime_ns == ctime:
+                            os.rename(root / name, self._aside / str(len(self._kept)))
+                            self._kept.append(name)
+        self._tree.empty(keep=self._aside if self._kept else None)
+
+    def restore(self) -> int:
+        """Put that back around the fresh source, and count the objects."""
+        (stamp := self._tree.tmp / "unpacked").touch()
+        self._fresh_until = stamp.stat().st_ctime_ns
+        for number, name in enumerate(self._kept):
+            place = self._tree.root / name
+            place.parent.mkdir(parents=True, exist_ok=True)
+            os.rename(self._aside / str(number), place)
+        if self._kept:
+            self._aside.rmdir()
+        return sum(name.endswith(".o") for name in self._kept)
+
+    def record(self, used: list[str]) -> None:
+        """Note what the next try may keep. Every process of this one has ended."""
+        root, files = self._tree.root, {}
+        with suppress(OSError, UnicodeEncodeError):  # without a record, the next try starts afresh
+            for path in (*_worth_keeping(self._tree.source), *_worth_keeping(self._tree.work)):
+                if (ctime := os.lstat(path).st_ctime_ns) >= self._fresh_until:
+                    files[str(path.relative_to(root))] = ctime
+            (root / _RECORD).write_bytes(msgspec.json.encode(_Record(self._build, self._machine, files, used)))
+
+
+def _worth_keeping(top: Path) -> Iterator[Path]:
+    """Yield whole objects, and what make and ninja know of their headers."""
+    for folder, _, names in os.walk(top):
+        objects = {name for name in names if name.endswith(".o") and _is_whole_object(Path(folder, name))}
+        for name in names:
+            lists_headers = name.endswith(".d") and not objects.isdisjoint((name[:-2], f"{name[:-2]}.o"))
+            if name in objects or name in _NINJA_RECORDS or lists_headers:
+                yield Path(folder, name)
+
+
+def _is_whole_object(path: Path) -> bool:
+    """An ELF object ends with its section table."""
+    if path.is_symlink() or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        header = file.read(64).ljust(64)
+    magic, table, entry_size, entries = struct.unpack("<4s36xQ10xHH2x", header)
+    return bool(magic == b"\x7fELF" and 0 < table + entry_size * entries <= path.stat().st_size)
+
+
+def _folder_times(environ: Mapping[str, str]) -> Iterator[int]:
+    """Installing or removing anything changes the time of one of these folders."""
+    system = (
+        str(folder)
+        for root in ("/usr", "/usr/local")
+        for pattern in _SYSTEM_FOLDERS
+        for folder in sorted(Path(root).glob(f"{pattern}/"))
+    )
+    for folder in (*environ.get("PATH", "").split(os.pathsep), *system):
+        try:
+            yield os.stat(folder).st_mtime_ns
+        except OSError:
+            yield 0
