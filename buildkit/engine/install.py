@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from ..model.errors import Refused, refuse_all
+from ..model.errors import Refused, Rekeyed, refuse_all
 from ..model.plan import Plan, Request, Step
 from ..model.records import Usage
 from ..prefix.prefix import Receipt
@@ -90,7 +90,7 @@ def _damage(session: Session, plan: Plan, receipts: Mapping[str, Receipt], *, de
 
 
 def install(session: Session, request: Request, first: Preview) -> Installed:
-    """Carry out a preview. If another run changes the prefix meanwhile, or an artifact proves damaged, plan again."""
+    """Carry out a preview. If the prefix changes meanwhile, an artifact is damaged or a key changes, plan again."""
     current = first
     taken: dict[str, str] = {}
     summary = None
@@ -115,6 +115,8 @@ def install(session: Session, request: Request, first: Preview) -> Installed:
                     break
             except DamagedArtifact as damaged:
                 session.discard(damaged)
+            except Rekeyed as rekeyed:
+                taken[rekeyed.key] = "build"
             except DoesNotLoad as error:
                 hits = [step for step in error.steps if taken.get(step.key) != "build" and not step.spec.prebuilt]
                 if not request.force or request.no_build or hits != error.steps or retried.issuperset(map(str, hits)):
