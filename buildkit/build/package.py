@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from ..audit.device import ELF
+from ..audit.elf import ELF
 from ..audit.proof import Proof, prove
 from ..fetch.fetcher import Fetched
 from ..fetch.local import SourceFolder

@@ -111,6 +111,9 @@ class StepMaker:
             },
         }
         if spec.gpu:
+            # A hit is checked for all else that `provides` says, but its kernels are not read again.
+            provides = recipe.provides_for(spec)
+            inputs["kernels"] = "" if provides.kernels is None else json.dumps(list(provides.kernels))
             inputs[spec.gpu] = context.target.version.series
         if compiler:
             inputs |= self._compiled_inputs(spec, compiler, [*requires, *build_requires], outside | build_outside)
