@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from buildkit.audit.device import read_archs
-from buildkit.host.limits import cores
+from buildkit.host.resources import cores
 
 from .lab import Lab, Row, need, seconds
 

@@ -12,32 +12,32 @@ if TYPE_CHECKING:
     from .api import Outcome as Outcome
     from .api import install as install
     from .api import plan as plan
-    from .build.steps import Build as Build
+    from .building.build import Build as Build
     from .hooks import hookimpl as hookimpl
     from .model.errors import BuildError as BuildError
     from .model.errors import BuildkitError as BuildkitError
     from .model.errors import FetchError as FetchError
     from .model.errors import Refused as Refused
     from .model.pins import Stack as Stack
-    from .model.places import Origin as Origin
-    from .model.places import Remote as Remote
+    from .model.plugin_types import Origin as Origin
+    from .model.plugin_types import Remote as Remote
     from .model.recipe import Option as Option
     from .model.recipe import Provides as Provides
     from .model.recipe import Recipe as Recipe
     from .model.recipe import Spec as Spec
 
 _HOMES = {
-    "Build": "build.steps",
+    "Build": "building.build",
     "BuildError": "model.errors",
     "BuildkitError": "model.errors",
     "FetchError": "model.errors",
     "Option": "model.recipe",
-    "Origin": "model.places",
+    "Origin": "model.plugin_types",
     "Outcome": "api",
     "Provides": "model.recipe",
     "Recipe": "model.recipe",
     "Refused": "model.errors",
-    "Remote": "model.places",
+    "Remote": "model.plugin_types",
     "Spec": "model.recipe",
     "Stack": "model.pins",
     "hookimpl": "hooks",

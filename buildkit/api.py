@@ -58,4 +58,4 @@ def _carry_out(
     if dry_run:
         return outcome_of(session.prefix.root, found.schedule, found.replaced)
     done = engine.install(session, request, found)
-    return outcome_of(session.prefix.root, done.schedule, done.handed_over)
+    return outcome_of(session.prefix.root, done.schedule, done.wheels_installed)

@@ -12,7 +12,7 @@ import pluggy
 
 if TYPE_CHECKING:
     from .model.pins import Stack
-    from .model.places import Origin, Remote
+    from .model.plugin_types import Origin, Remote
     from .model.recipe import Recipe
 
 hookspec = pluggy.HookspecMarker("buildkit")

@@ -50,7 +50,7 @@ def lock(
         if not told and time.monotonic() - started > 0.1:
             reporter.note(f"waiting for {_holder(path)}, which holds {what}")
             told = True
-        # Chance parts two claimants that keep making way for each other.
+        # Random delay, so that two waiters do not keep yielding to each other.
         time.sleep(pause_s * (1 + os.urandom(1)[0] / 256))
         pause_s = min(2 * pause_s, 0.15)
 

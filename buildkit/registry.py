@@ -12,7 +12,7 @@ import pluggy
 from . import hooks
 from .model.errors import Refused, suggest
 from .model.pins import Stack
-from .model.places import Origin, Remote
+from .model.plugin_types import Origin, Remote
 from .model.recipe import Recipe
 from .model.report import Reporter
 from .model.version import NAME, canonical_name

@@ -12,7 +12,7 @@ import msgspec
 from unearth import PackageFinder
 
 from buildkit.fetch.fetcher import Fetcher
-from buildkit.fetch.session import make_session
+from buildkit.fetch.http import make_session
 from buildkit.model.errors import FetchError
 from buildkit.model.pins import Archive, Release, Source, Table, When
 from buildkit.model.report import Reporter

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..model.recipe import Recipe, Spec
 from .findings import Findings, name_some
-from .survey import Survey, walk
+from .inventory import BinaryInventory, walk
 
 
 def check_contents(recipe: Recipe, spec: Spec, stage: Path, findings: Findings) -> list[str]:
@@ -33,7 +33,7 @@ def check_contents(recipe: Recipe, spec: Spec, stage: Path, findings: Findings) 
     return libraries
 
 
-def list_unchecked(files: Survey, promised: list[str], *, prebuilt: bool, findings: Findings) -> None:
+def list_unchecked(files: BinaryInventory, promised: list[str], *, prebuilt: bool, findings: Findings) -> None:
     """Name the binaries that the loader cannot judge. One that was promised must at least be for this CPU."""
     real = {os.path.relpath((files.root / name).resolve(), files.root.resolve()): name for name in promised}
     for name in real.keys() & files.foreign:

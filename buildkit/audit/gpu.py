@@ -14,13 +14,13 @@ from ..model.target import Toolkit
 from .compilers import check_compilers, expected_compiler, is_foreign
 from .device import loadable_archs, read_modules
 from .findings import Findings, name_some
+from .inventory import BinaryInventory
 from .kernels import Code, check_archs, serves, serves_any_list
 from .module import Module
-from .survey import Survey
 
 
 def check_device_code(
-    roots: Sequence[Survey],
+    roots: Sequence[BinaryInventory],
     *,
     declared: Iterable[str] | None,
     spec: Spec,
@@ -64,7 +64,7 @@ def check_device_code(
     return found, spec.archs
 
 
-def _read(roots: Sequence[Survey], spec: Spec, findings: Findings) -> Code:
+def _read(roots: Sequence[BinaryInventory], spec: Spec, findings: Findings) -> Code:
     code = {}
     for files in roots:
         for name in files.binaries:

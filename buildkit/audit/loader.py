@@ -14,7 +14,7 @@ import msgspec
 
 from ..model.errors import ProofError
 from .elf import has_interpreter
-from .survey import Survey, is_library
+from .inventory import BinaryInventory, is_library
 
 DRIVER = ("libcuda.so*", "libnvidia-*.so*", "libnvcuvid.so*")
 """NVIDIA's driver brings these to the machine that has the GPU."""
@@ -34,7 +34,7 @@ class Loading(msgspec.Struct, frozen=True):
     is_program: bool
 
 
-def lay_out(view: Path, files: Survey, deps: Path, dep_libraries: Iterable[str]) -> None:
+def lay_out(view: Path, files: BinaryInventory, deps: Path, dep_libraries: Iterable[str]) -> None:
     """Put the libraries and programs of a package and its dependencies together as the prefix will have them."""
     own = {*files.libraries, *files.dynamic}
     for name in sorted({*own, *dep_libraries}):

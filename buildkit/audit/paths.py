@@ -10,8 +10,8 @@ from pathlib import Path
 from ..store.relocate import MAX_TEXT_BYTES
 from .elf import ELF64, mapped, members, sections
 from .findings import Findings, name_some
+from .inventory import BinaryInventory
 from .region import Malformed, Region
-from .survey import Survey
 
 # Run paths have a check of their own, and device code names its sources for debuggers.
 _SKIPPED_SECTIONS = (b".dynstr", b".nv_fatbin", b"__nv_relfatbin", b".hip_fatbin")
@@ -20,7 +20,7 @@ _SMALL_BYTES = 1 << 16
 
 
 def check_build_paths(
-    files: Survey,
+    files: BinaryInventory,
     folders: Sequence[Path],
     stage: Path,
     *,

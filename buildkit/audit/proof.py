@@ -20,11 +20,11 @@ from ..model.target import Compiler, Toolkit
 from .contents import check_contents, list_unchecked
 from .findings import Findings
 from .gpu import check_device_code
+from .inventory import BinaryInventory, is_library, take_inventory, walk
 from .link import LinkTest, missing_header
 from .loader import DRIVER, ask_loader, judge_loading, lay_out
 from .paths import check_build_paths
 from .runpath import RunPaths
-from .survey import Survey, is_library, survey, walk
 from .symbols import check_symbols
 from .symlinks import check_symlinks
 from .wheel import replace_members, unpack_wheel
@@ -126,8 +126,8 @@ class _Trial:
                 hints=dict.fromkeys(self.findings.hints),
             )
 
-    def check_prefix(self, aliases: Sequence[Path]) -> Survey:
-        files = survey(self.stage)
+    def check_prefix(self, aliases: Sequence[Path]) -> BinaryInventory:
+        files = take_inventory(self.stage)
         theirs = [name for name, _ in walk(self.deps) if is_library(name)] if self.deps.is_dir() else []
         RunPaths(
             libraries=[*files.libraries, *theirs],
@@ -135,19 +135,19 @@ class _Trial:
             forbidden=self.forbidden,
             outside=self.outside,
             vendor=self.spec.prebuilt,
-        ).mend(files)
+        ).repair(files)
         lay_out(self.view, files, self.deps, theirs)
         hosts = [*(self.view / name for name in (*files.dynamic, *theirs)), *self.deps.glob("bin/*")]
         self._check_loading(self.view, files, hosts)
         return files
 
-    def check_wheels(self) -> Survey:
+    def check_wheels(self) -> BinaryInventory:
         site = self.scratch / "site-packages"
         site.mkdir()
         wheels = sorted(self.stage.glob("wheels/*.whl"))
         for wheel in wheels:
             unpack_wheel(wheel, site)
-        files = survey(site)
+        files = take_inventory(site)
         sites = [Path(folder) for folder in self.spec.python.site_packages] if self.spec.python else []
         # torch loads its libraries and NVIDIA's before any extension, and `buildkit env` names the prefix's.
         supplied = [Path(self.spec.torch.root, "lib")] if self.spec.torch else []
@@ -162,7 +162,7 @@ class _Trial:
             outside=self.outside,
             supplied=supplied,
             vendor=self.spec.prebuilt,
-        ).mend(files)
+        ).repair(files)
         for wheel in wheels:
             replace_members(wheel, site, changed)
         hosts = [
@@ -172,7 +172,9 @@ class _Trial:
         self._check_loading(site, files, hosts, supplied)
         return files
 
-    def _check_loading(self, root: Path, files: Survey, hosts: Sequence[Path], search: Sequence[Path] = ()) -> None:
+    def _check_loading(
+        self, root: Path, files: BinaryInventory, hosts: Sequence[Path], search: Sequence[Path] = ()
+    ) -> None:
         loadings = {name: ask_loader(root, name, search=search, symbols=True) for name in files.dynamic}
         problems, absent = judge_loading(loadings, [*DRIVER, *self.provides.needs])
         self.findings.problems += problems

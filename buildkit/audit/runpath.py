@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ..host.tools import bundled_tool
 from ..model.errors import ProofError
-from .survey import Dynamic, Survey, is_stub
+from .inventory import BinaryInventory, Dynamic, is_stub
 
 _ORIGIN = re.compile(r"\$(ORIGIN|\{ORIGIN\})(?=/|$)")
 _SYSTEM_FOLDER = re.compile(r"(/usr)?/lib(64|/\w+-linux-gnu)?")
@@ -47,7 +47,7 @@ class RunPaths:
         self._supplied = supplied
         self._vendor = vendor
 
-    def mend(self, files: Survey) -> list[str]:
+    def repair(self, files: BinaryInventory) -> list[str]:
         """Change the files that need it, and return their paths."""
         changed = []
         for name, dynamic in files.dynamic.items():

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .findings import Findings, name_some
-from .survey import Survey
+from .inventory import BinaryInventory
 
 _MOST_LINKS = 40  # as in Linux
 
 
 def check_symlinks(
-    files: Survey, *, deps: Path, aliases: Sequence[Path], forbidden: Sequence[Path], findings: Findings
+    files: BinaryInventory, *, deps: Path, aliases: Sequence[Path], forbidden: Sequence[Path], findings: Findings
 ) -> None:
     """`aliases` stood for the prefix during the build: the store makes a link into one of them relative."""
     roots = [spelling for alias in aliases for spelling in (alias, alias.resolve())]

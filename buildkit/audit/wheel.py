@@ -22,7 +22,7 @@ def unpack_wheel(wheel: Path, site: Path) -> None:
             for member in wheel_members(archive):
                 Path(archive.extract(member, site)).chmod(0o755)
     except (Malformed, *ZIP_ERRORS) as error:
-        raise ProofError(f"{wheel.name} is not a sound wheel", details=[str(error)]) from None
+        raise ProofError(f"{wheel.name} is not a valid wheel", details=[str(error)]) from None
 
 
 def replace_members(wheel: Path, site: Path, changed: Collection[str]) -> None:

@@ -86,7 +86,7 @@ def _report(error: Exception) -> int:
     if {"-v", "--verbose"}.intersection(sys.argv):
         import traceback
 
-        from ..fetch.secrets import redact
+        from ..model.redaction import redact
 
         click.echo(redact(traceback.format_exc()), err=True)
     if isinstance(error, OSError):

@@ -9,11 +9,11 @@ from typing import Any
 
 import click
 
-from ..build.tree import build_root
+from ..building.tree import build_root
 from ..model.errors import Refused
 from ..settings import values
 from ..store import prune as pruning
-from ..store.inventory import PARTS
+from ..store.cache_items import PARTS
 from . import common, sharing
 from .output import print_json, table
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from ..engine.checkup import check_up
-from ..fetch.secrets import redact
+from ..engine.doctor import diagnose
 from ..model.errors import BuildkitError
+from ..model.redaction import redact
 from . import common
 from .output import table
 from .plans import setting_rows
@@ -21,7 +21,7 @@ from .plans import setting_rows
 def command(**given: Any) -> None:
     """Show what buildkit finds on this machine, and what is amiss."""
     session = common.open_session(given)
-    findings = list(check_up(session))
+    findings = list(diagnose(session))
     rows = [
         (finding.topic, redact(f"PROBLEM: {finding.text}" if finding.problem else finding.text)) for finding in findings
     ]

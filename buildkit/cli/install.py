@@ -51,7 +51,7 @@ def command(dry_run: bool, as_json: bool, **given: Any) -> None:
         for name, others in replaced.items():
             session.reporter.note(f"{name} will replace {', '.join(others)} in the Python environment")
         done = install(session, request, found)
-        schedule, replaced = done.schedule, done.handed_over
+        schedule, replaced = done.schedule, done.wheels_installed
         click.echo(_summary(session, done, time.monotonic() - started), err=as_json)
     if as_json:
         print_json(**msgspec.structs.asdict(outcome_of(session.prefix.root, schedule, replaced)))
@@ -70,12 +70,12 @@ def _summary(session: Session, done: Installed, seconds: float) -> str:
         rows.append((step.name, package.version, how, proven))
         remarks += (f"Note for {step.name}: {text}." for text in package.notes)
         remarks += (f"Unproven for {step.name}: {text}." for text in package.unproven)
-        if step.name in done.handed_over and step.spec.python:
-            replaced = f", in place of {', '.join(others)}" if (others := done.handed_over[step.name]) else ""
+        if step.name in done.wheels_installed and step.spec.python:
+            replaced = f", in place of {', '.join(others)}" if (others := done.wheels_installed[step.name]) else ""
             remarks.append(f"{step.name} is installed for {step.spec.python.executable}{replaced}.")
     if done.removed:
         remarks.append(f"Removed, as nothing requires them now: {', '.join(done.removed)}.")
-    if all(actions[step] == "keep" for step in steps) and not done.handed_over:
+    if all(actions[step] == "keep" for step in steps) and not done.wheels_installed:
         return "\n".join(filter(None, [f"Nothing to do in {root}:", table(rows, indent="  "), *remarks]))
     lines = [f"Installed into {root} in {duration(seconds)}:", table(rows, indent="  "), *remarks]
     lines += filter(None, [done.cache_summary])

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
-from ..fetch.secrets import redact
 from ..model.errors import BuildkitError
+from ..model.redaction import redact
 from ..model.report import Reporter, Task
 
 if TYPE_CHECKING:

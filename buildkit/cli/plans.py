@@ -8,9 +8,9 @@ import click
 
 from ..engine.schedule import Schedule, why_built
 from ..engine.session import Session
-from ..fetch.secrets import redact
 from ..model.plan import Plan, Step
 from ..model.records import Package
+from ..model.redaction import redact
 from ..settings.load import Settings
 from .output import table
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from ..model.errors import Refused, Rekeyed, refuse_all
 from ..model.plan import Plan, Request
+from .executor import gather_checked
 from .schedule import Schedule, make_schedule
 from .session import Session
-from .supply import gather_checked
 
 
 def schedule_wheels(session: Session, request: Request) -> Schedule:
@@ -26,7 +26,7 @@ def schedule_wheels(session: Session, request: Request) -> Schedule:
     )
     if request.push:
         session.remotes.check_push()
-    return make_schedule(session, plan, request, wanted=wanted, sound={})
+    return make_schedule(session, plan, request, wanted=wanted, intact={})
 
 
 def export_wheels(session: Session, request: Request, plan: Plan, out: Path) -> list[Path]:

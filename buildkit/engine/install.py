@@ -14,9 +14,9 @@ from ..model.records import Usage
 from ..prefix.prefix import Receipt
 from ..store.store import Artifact, DamagedArtifact
 from .landing import DoesNotLoad, check_loads, check_provides, load_damage
-from .python_env import hand_over, to_replace, unfit_pythons
+from .python_env import install_wheels, to_replace, unwritable_pythons
 from .remove import orphans
-from .schedule import Schedule, make_schedule, unfit
+from .schedule import Schedule, arch_mismatches, make_schedule
 from .session import Session
 
 
@@ -30,7 +30,7 @@ class Preview(msgspec.Struct, frozen=True):
     """By package, what its wheels will replace in the Python environment, as in `ops 9.0`."""
 
     @property
-    def sound(self) -> dict[str, Receipt]:
+    def intact(self) -> dict[str, Receipt]:
         return {name: receipt for name, receipt in self.receipts.items() if name not in self.damage}
 
     @property
@@ -43,7 +43,7 @@ class Installed(msgspec.Struct, frozen=True):
     """With the actions that were really taken."""
     receipts: dict[str, Receipt]
     removed: list[str] = []
-    handed_over: dict[str, list[str]] = {}
+    wheels_installed: dict[str, list[str]] = {}
     """The packages whose wheels went into the Python environment, each with what it replaced there."""
     cache_summary: str | None = None
 
@@ -56,8 +56,8 @@ def preview(session: Session, request: Request) -> Preview:
     damage = _damage(session, plan, receipts, deep=request.force)
     if any(step.recipe is None and step.name in damage for step in plan.steps):
         plan = session.plan(request, installed=installed, damaged=frozenset(damage))
-    sound = {name: package for name, package in installed.items() if name not in damage}
-    schedule = make_schedule(session, plan, request, wanted=plan.installed, sound=sound)
+    intact = {name: package for name, package in installed.items() if name not in damage}
+    schedule = make_schedule(session, plan, request, wanted=plan.installed, intact=intact)
     found = Preview(schedule, receipts, damage)
     for step in (step for step in plan.installed if schedule.actions[step] == "keep"):
         check_provides(step, session.prefix.root, receipts[step.name].entries)
@@ -67,7 +67,7 @@ def preview(session: Session, request: Request) -> Preview:
         session.remotes.check_push()
     refuse_all(
         f"cannot install into {session.prefix.root}",
-        [*_in_the_way(session, found, request), *unfit_pythons(session, schedule, receipts)],
+        [*_in_the_way(session, found, request), *unwritable_pythons(session, schedule, receipts)],
     )
     return msgspec.structs.replace(found, replaced=to_replace(session, schedule, receipts))
 
@@ -101,16 +101,16 @@ def install(session: Session, request: Request, first: Preview) -> Installed:
             try:
                 artifacts = {}
                 if wanted := (current.schedule.plan.installed if request.push else current.changes):
-                    from .supply import Supply
+                    from .executor import Executor
 
                     with _without(session, unloadable) as source:
-                        supply = Supply(source, current.schedule.plan, request, current.sound)
+                        executor = Executor(source, current.schedule.plan, request, current.intact)
                         try:
-                            artifacts = supply.gather(wanted)
+                            artifacts = executor.gather(wanted)
                         finally:
-                            taken |= {step.key: action for step, action in supply.actions.items()}
+                            taken |= {step.key: action for step, action in executor.actions.items()}
                             unloadable = []
-                    summary = supply.summary or summary
+                    summary = executor.summary or summary
                 if done := _commit(session, current, artifacts, force=request.force):
                     break
             except DamagedArtifact as damaged:
@@ -160,13 +160,13 @@ def _without(session: Session, artifacts: Sequence[Artifact]) -> Iterator[Sessio
 def _commit(session: Session, found: Preview, artifacts: Mapping[Step, Artifact], *, force: bool) -> Installed | None:
     """Change the prefix and the Python environment together. None says that the prefix is not what was planned for."""
     prefix, plan = session.prefix, found.schedule.plan
-    handed_over: dict[str, list[str]] = {}
+    wheels_installed: dict[str, list[str]] = {}
 
     @contextmanager
     def check(receipts: Mapping[str, Receipt]) -> Iterator[None]:
         check_loads(session, found.changes, receipts)
-        with hand_over(session, plan.installed, receipts) as handed:
-            handed_over.update(handed)
+        with install_wheels(session, plan.installed, receipts) as handed:
+            wheels_installed.update(handed)
             yield
 
     usages = {step: _usage(step, step.name in plan.named, found.receipts.get(step.name)) for step in plan.installed}
@@ -175,10 +175,11 @@ def _commit(session: Session, found: Preview, artifacts: Mapping[Step, Artifact]
     update = {name: usage for name, usage in kept.items() if usage != found.receipts[name].usage}
     if not changes and not update:
         with check(found.receipts):
-            prefix.mend()
-        return Installed(found.schedule, found.receipts, [], handed_over)
+            prefix.repair()
+        return Installed(found.schedule, found.receipts, [], wheels_installed)
     refuse_all(
-        "cannot install", [problem for step in changes for problem in unfit(step, artifacts[step].manifest.package)]
+        "cannot install",
+        [problem for step in changes for problem in arch_mismatches(step, artifacts[step].manifest.package)],
     )
     for step in changes:
         check_provides(step, artifacts[step].root, artifacts[step].manifest.entries)
@@ -194,7 +195,7 @@ def _commit(session: Session, found: Preview, artifacts: Mapping[Step, Artifact]
                 session.reporter.note(f"repairing {step.name}: {', '.join(found.damage[step.name][:3])}")
         install = [(_as_asked(artifacts[step], step), usages[step]) for step in changes]
         prefix.commit(install=install, update=update, remove=removed, force=force, patched=patched, check=check)
-        return Installed(found.schedule, prefix.receipts(), removed, handed_over)
+        return Installed(found.schedule, prefix.receipts(), removed, wheels_installed)
 
 
 @contextmanager

@@ -18,12 +18,12 @@ import msgspec
 
 from ..audit.device import read_archs
 from ..audit.proof import prove
-from ..build import views
-from ..build.environment import build_environment, library_folders
-from ..build.package import unenforced
-from ..build.runner import Rules, Workshop
-from ..build.tree import build_root, claim_tree
+from ..building import views
+from ..building.environment import build_environment, library_folders
+from ..building.package import unenforced
+from ..building.tree import build_root, claim_tree
 from ..host.python import find_python
+from ..jobs.runner import BuildRuntime, Rules
 from ..model.arch import Archs
 from ..model.pins import Pins, Release, Source
 from ..model.plan import Plan, Request, Step, Target, closure
@@ -34,10 +34,10 @@ from ..prefix.prefix import Receipt
 from ..resolve.keys import key_of
 from ..resolve.variables import is_secret, secret_texts
 from ..store.view import link_into
+from .executor import gather_checked
 from .install import install, preview
 from .schedule import make_schedule
 from .session import Session
-from .supply import gather_checked
 
 # The other tool keeps the user's home, and the search paths of the prefix.
 _NOT_HANDED_ON = {"HOME", "TMPDIR", "LANG", "GIT_CEILING_DIRECTORIES"}
@@ -72,7 +72,7 @@ def build_project(session: Session, hook: str, out: Path, config: Mapping[str, o
     assert project.recipe
     parts = views.toolkit_parts(project)
     gcc = closure([project.compiler]) if isinstance(project.compiler, Step) else []
-    make_schedule(session, plan, Request(), wanted=[*parts, *gcc], sound={})  # refuses what cannot be had
+    make_schedule(session, plan, Request(), wanted=[*parts, *gcc], intact={})  # refuses what cannot be had
     prefix, receipts = _install_packages(session)
     environ = {**settings.environ, **variables(prefix, receipts, settings.environ)}
 
@@ -104,9 +104,9 @@ def build_project(session: Session, hook: str, out: Path, config: Mapping[str, o
             writable=[Path.cwd()],
         )
         with (
-            Workshop(settings=settings, reporter=reporter) as workshop,
+            BuildRuntime(settings=settings, reporter=reporter) as runtime,
             reporter.task("building the project") as task,
-            workshop.runner(
+            runtime.runner(
                 label="the project",
                 tree=tree.root,
                 log=settings.cache_dir / "logs" / f"{project.name}-{project.key[:12]}.log",

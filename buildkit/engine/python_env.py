@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ..wheels import Wheels
 
 
-def unfit_pythons(session: Session, schedule: Schedule, receipts: Mapping[str, Receipt]) -> Iterator[Refused]:
+def unwritable_pythons(session: Session, schedule: Schedule, receipts: Mapping[str, Receipt]) -> Iterator[Refused]:
     for python in {python.executable: python for _, python in _waiting(session, schedule, receipts)}.values():
         from ..wheels import check_environment
 
@@ -41,7 +41,7 @@ def to_replace(session: Session, schedule: Schedule, receipts: Mapping[str, Rece
     return found
 
 
-def hand_over(
+def install_wheels(
     session: Session, steps: Sequence[Step], receipts: Mapping[str, Receipt]
 ) -> AbstractContextManager[dict[str, list[str]]]:
     """Install the steps' wheels, all or none. The value is as that of `wheels.installing`."""

@@ -69,7 +69,7 @@ def _outside_folders(plan: Plan, steps: Sequence[Step]) -> list[str]:
     roots = {name: root for step in steps for name, root in step.outside.items()}
     folders = []
     if externals := [root for name, root in roots.items() if name not in ("cuda", "rocm")]:
-        from ..build.environment import library_folders
+        from ..building.environment import library_folders
 
         folders += library_folders(externals)
     if plan.target and plan.target.toolkit and plan.target.gpu in roots:

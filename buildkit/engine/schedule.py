@@ -23,16 +23,16 @@ class Schedule(msgspec.Struct, frozen=True):
 
 
 def make_schedule(
-    session: Session, plan: Plan, request: Request, *, wanted: Sequence[Step], sound: Mapping[str, Package]
+    session: Session, plan: Plan, request: Request, *, wanted: Sequence[Step], intact: Mapping[str, Package]
 ) -> Schedule:
-    """`sound` are the undamaged packages of the prefix. A step's tools are needed only if it has to be built."""
+    """`intact` are the undamaged packages of the prefix. A step's tools are needed only if it has to be built."""
     actions: dict[Step, str] = {}
     remotes: dict[Step, str] = {}
     needed = set(wanted)
     for step in reversed(plan.steps):
         if step not in needed:
             continue
-        if step.name in sound and sound[step.name].key == step.key:
+        if step.name in intact and intact[step.name].key == step.key:
             actions[step] = "keep"
         elif session.store.has(step.name, step.key):
             actions[step] = "cache"
@@ -50,7 +50,7 @@ def make_schedule(
         problem
         for step, action in schedule.actions.items()
         if action == "keep"
-        for problem in unfit(step, sound[step.name])
+        for problem in arch_mismatches(step, intact[step.name])
     ]
     builds = [step for step, action in schedule.actions.items() if action == "build"]
     if builds:
@@ -59,7 +59,7 @@ def make_schedule(
     return schedule
 
 
-def unfit(step: Step, package: Package) -> Iterator[Refused]:
+def arch_mismatches(step: Step, package: Package) -> Iterator[Refused]:
     """A vendor's binary has one key for all arch lists, so what its proof found is checked against each request."""
     if step.spec.prebuilt and not covers(package, step.archs):
         yield Refused(

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 from ..model.digests import file_digest
 from ..model.errors import BuildkitError, FetchError
 from ..model.pins import Archive
-from ..model.places import Origin
-from .access import Access
-from .hosts import Cancelled, Failure, WrongContent
+from ..model.plugin_types import Origin
+from ..model.redaction import redact
+from .context import FetchContext
+from .download_cache import DownloadCache
+from .hosts import Cancelled, RouteFailure, WrongContent
 from .routes import Route, local_path, printable, shown_name
-from .secrets import redact
-from .shelf import Shelf
 
 if TYPE_CHECKING:
     import requests
@@ -32,15 +32,15 @@ def exported_name(archive: Archive) -> str:
 
 
 class Downloads:
-    def __init__(self, shelf: Shelf, access: Access, origins: Mapping[str, Origin]) -> None:
-        self._shelf = shelf
-        self._access = access
+    def __init__(self, cache: DownloadCache, context: FetchContext, origins: Mapping[str, Origin]) -> None:
+        self._cache = cache
+        self._context = context
         self._origins = origins
 
     def copies(self, archive: Archive) -> list[Path]:
         """Return the files at hand that claim to be the archive. None has been checked."""
-        found = self._shelf.copies(archive.sha256)
-        if sources := self._access.sources:
+        found = self._cache.copies(archive.sha256)
+        if sources := self._context.sources:
             found += sorted(sources.glob(f"{archive.sha256[:16]}-*"))
             found += filter(os.path.isfile, [sources / archive.filename])
         return found
@@ -49,25 +49,25 @@ class Downloads:
         damaged = []
         for path in self.copies(archive):
             if _holds(path, archive.sha256):
-                self._shelf.used(path)
+                self._cache.used(path)
                 return path
             damaged.append(f"{path}, a copy of {shown_name(archive.urls)}, is damaged: its sha256 is not the pin's")
-            self._access.reporter.warn(f"{damaged[-1]}; it is not used")
-            self._shelf.drop(path)
+            self._context.reporter.warn(f"{damaged[-1]}; it is not used")
+            self._cache.drop(path)
         return self.download(archive.urls, sha256=archive.sha256, tried=damaged)
 
     def download(self, urls: Sequence[str], *, sha256: str | None, tried: Sequence[str] = ()) -> Path:
         """Return the file in the cache, where its name is its digest."""
         name = shown_name(urls)
-        routes = self._access.policy.routes(urls)
+        routes = self._context.policy.routes(urls)
         if not routes.usable:
             raise FetchError(f"cannot get {name}", details=[*tried, *routes.barred], hints=[_WAYS_OUT])
-        failures: list[tuple[str, Failure]] = []
-        with self._shelf.writing(sha256 or "unpinned", what=f"the download of {name}") as part:
+        failures: list[tuple[str, RouteFailure]] = []
+        with self._cache.writing(sha256 or "unpinned", what=f"the download of {name}") as part:
             if sha256 and _holds(part.with_name(sha256), sha256):
                 return part.with_name(sha256)  # another run got it while we waited
             if found := self._first(routes.usable, part, name=name, sha256=sha256, failures=failures):
-                reporter = self._access.reporter
+                reporter = self._context.reporter
                 for url, failure in failures:
                     say = reporter.warn if isinstance(failure, WrongContent) else reporter.debug
                     say(redact(f"{url}: {failure}; {name} came from another URL"))
@@ -78,32 +78,38 @@ class Downloads:
         raise kind(f"cannot get {name}", details=lines, hints=[hint])
 
     def _first(
-        self, routes: Sequence[Route], part: Path, *, name: str, sha256: str | None, failures: list[tuple[str, Failure]]
+        self,
+        routes: Sequence[Route],
+        part: Path,
+        *,
+        name: str,
+        sha256: str | None,
+        failures: list[tuple[str, RouteFailure]],
     ) -> str | None:
         from .transfer import Transfer
 
-        with self._access.reporter.task(f"fetching {name}", in_bytes=True) as task:
-            transfer = Transfer(part, sha256=sha256, task=task, limits=self._access.limits, stop=self._access.stop)
+        with self._context.reporter.task(f"fetching {name}", in_bytes=True) as task:
+            transfer = Transfer(part, sha256=sha256, task=task, limits=self._context.limits, stop=self._context.stop)
             for route in routes:
                 if not route.origin and (path := local_path(route.url)):
                     try:
                         return transfer.copy(path)
-                    except Failure as failure:
+                    except RouteFailure as failure:
                         failures.append((printable(route.url), failure))
                         continue
-                from .session import Session  # requests takes 50 ms to import
+                from .http import HttpSession  # requests takes 50 ms to import
 
-                with Session(route, hosts=self._access.hosts, limits=self._access.limits) as session:
+                with HttpSession(route, hosts=self._context.hosts, limits=self._context.limits) as session:
                     for url in self._urls(route, session, failures):
-                        if self._access.stop.is_set():
+                        if self._context.stop.is_set():
                             raise Cancelled
                         try:
                             return transfer.get(url, session)
-                        except Failure as failure:
+                        except RouteFailure as failure:
                             failures.append((printable(url), failure))
         return None
 
-    def _urls(self, route: Route, session: requests.Session, failures: list[tuple[str, Failure]]) -> Iterator[str]:
+    def _urls(self, route: Route, session: requests.Session, failures: list[tuple[str, RouteFailure]]) -> Iterator[str]:
         if not route.origin:
             yield route.url
             return
@@ -111,17 +117,17 @@ class Downloads:
         before = len(failures)
         try:
             for url in self._origins[route.origin].urls(route.url, session=session):
-                if not local_path(url) and (mirror := self._access.policy.mirrored(url)):
+                if not local_path(url) and (mirror := self._context.policy.mirrored(url)):
                     yield mirror
                 yield url
         except BuildkitError as error:
-            failures.append((pinned, Failure("; ".join([error.message, *error.details, *error.hints]))))
-        except Failure as failure:
+            failures.append((pinned, RouteFailure("; ".join([error.message, *error.details, *error.hints]))))
+        except RouteFailure as failure:
             failures.append((pinned, failure))
         except Exception as error:  # a plugin's bug must not stand in the way of the other URLs
-            failures.append((pinned, Failure(f"the origin failed with {type(error).__name__}: {error}")))
+            failures.append((pinned, RouteFailure(f"the origin failed with {type(error).__name__}: {error}")))
         if len(failures) == before:
-            failures.append((pinned, Failure("the origin knows no URL for it")))
+            failures.append((pinned, RouteFailure("the origin knows no URL for it")))
 
 
 class WrongFile(FetchError):

@@ -40,7 +40,7 @@ class BadArchive(Exception):
     """The archive breaks a rule or a limit."""
 
 
-class Entry(msgspec.Struct, frozen=True):
+class Member(msgspec.Struct, frozen=True):
     name: str
     kind: Literal["file", "folder", "symlink", "hardlink", "special"]
     size: int = 0
@@ -61,28 +61,28 @@ def conda_payload(archive: zipfile.ZipFile) -> str | None:
     return payloads[0] if payloads and "metadata.json" in names else None
 
 
-def zip_entries(archive: zipfile.ZipFile, limits: Limits) -> Iterator[Entry]:
+def zip_entries(archive: zipfile.ZipFile, limits: Limits) -> Iterator[Member]:
     for info in archive.infolist():
         mode = info.external_attr >> 16
         name = info.filename if info.create_system == 3 else info.filename.replace("\\", "/")
         if name.endswith("/") or stat.S_ISDIR(mode):
-            yield Entry(name, "folder")
+            yield Member(name, "folder")
             continue
         if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             # zipfile inflates the other methods with no bound on memory.
             raise BadArchive(f"{name!r} is compressed by a method other than deflate")
         with archive.open(info) as content:
             if stat.S_ISLNK(mode):
-                yield Entry(name, "symlink", target=os.fsdecode(content.read(limits.path_length + 1)))
+                yield Member(name, "symlink", target=os.fsdecode(content.read(limits.path_length + 1)))
             elif stat.S_IFMT(mode) in (0, stat.S_IFREG):
                 year, month, *rest = info.date_time
                 mtime = calendar.timegm((year, min(max(month, 1), 12), *rest))
-                yield Entry(name, "file", info.file_size, bool(mode & 0o100), mtime, content=content)
+                yield Member(name, "file", info.file_size, bool(mode & 0o100), mtime, content=content)
             else:
-                yield Entry(name, "special")
+                yield Member(name, "special")
 
 
-def tar_entries(file: IO[bytes], limits: Limits) -> Iterator[Entry]:
+def tar_entries(file: IO[bytes], limits: Limits) -> Iterator[Member]:
     stream = _Rationed(_decompressed(file), limits.header_bytes)
     with tarfile.open(fileobj=stream, mode="r|", bufsize=_BLOCK_BYTES) as archive:
         while member := archive.next():
@@ -90,11 +90,11 @@ def tar_entries(file: IO[bytes], limits: Limits) -> Iterator[Entry]:
             stream.allow(member.size if member.isreg() else 0)
             if member.isreg():
                 content = archive.extractfile(member)
-                yield Entry(member.name, "file", member.size, bool(member.mode & 0o100), member.mtime, content=content)
+                yield Member(member.name, "file", member.size, bool(member.mode & 0o100), member.mtime, content=content)
             elif member.issym() or member.islnk():
-                yield Entry(member.name, "symlink" if member.issym() else "hardlink", target=member.linkname)
+                yield Member(member.name, "symlink" if member.issym() else "hardlink", target=member.linkname)
             else:
-                yield Entry(member.name, "folder" if member.isdir() else "special")
+                yield Member(member.name, "folder" if member.isdir() else "special")
             stream.allow(0)
 
 

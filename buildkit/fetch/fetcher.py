@@ -15,16 +15,16 @@ import msgspec
 
 from ..model.errors import FetchError
 from ..model.pins import Archive, Source
-from ..model.places import Origin
+from ..model.plugin_types import Origin
+from ..model.redaction import redact
 from ..model.report import Reporter
-from .access import Access
+from .context import FetchContext
+from .download_cache import DownloadCache
 from .downloads import Downloads, WrongFile, exported_name
 from .hosts import Cancelled
 from .limits import Limits
 from .local import copy_tree
-from .routes import Policy, printable, shown_name
-from .secrets import redact
-from .shelf import Shelf
+from .routes import RoutePolicy, printable, shown_name
 
 if TYPE_CHECKING:
     from .git import Repositories
@@ -69,12 +69,12 @@ class Fetcher:
         limits: Limits | None = None,
     ) -> None:
         self._cache_dir = cache_dir
-        policy = Policy(origins=origins, allowed=allowed, mirrors=mirrors, offline=offline)
-        self._access = Access(sources=sources, policy=policy, limits=limits or Limits(), reporter=reporter)
+        policy = RoutePolicy(origins=origins, allowed=allowed, mirrors=mirrors, offline=offline)
+        self._context = FetchContext(sources=sources, policy=policy, limits=limits or Limits(), reporter=reporter)
         self._slots = threading.Semaphore(_PARALLEL_DOWNLOADS)
         self._workers: list[threading.Thread] = []
         self._spare = Path(os.environ.get("TMPDIR") or "/tmp", f"buildkit-{os.urandom(8).hex()}")
-        self._downloads = Downloads(self._shelf("downloads"), self._access, origins)
+        self._downloads = Downloads(self._cache("downloads"), self._context, origins)
 
     def __enter__(self) -> Fetcher:
         return self
@@ -92,7 +92,7 @@ class Fetcher:
 
     def cancel(self) -> None:
         """Make every call in flight raise FetchError, from any thread."""
-        self._access.stop.set()
+        self._context.stop.set()
 
     def missing(self, alternatives: Sequence[Source]) -> list[str]:
         """Return nothing if some alternative is at hand or may be asked for; else a line for each file lacking."""
@@ -108,16 +108,16 @@ class Fetcher:
                     raise FetchError(lines[0], details=lines[1:])
                 fetched = self._fetch(source)
             except FetchError as error:
-                if self._access.stop.is_set():
+                if self._context.stop.is_set():
                     raise
                 failed.append((source, error))
                 continue
             for _, earlier in failed:
                 if isinstance(earlier, WrongFile):
-                    self._access.reporter.warn(f"{label}: {earlier.message}: {'; '.join(earlier.details)}")
+                    self._context.reporter.warn(f"{label}: {earlier.message}: {'; '.join(earlier.details)}")
             if source is not alternatives[0]:
                 why = f"{failed[0][0].name} cannot be had" if failed else "it is at hand"
-                self._access.reporter.note(f"{label}: using the source {source.name}, as {why}")
+                self._context.reporter.note(f"{label}: using the source {source.name}, as {why}")
             return fetched
         details = [line for _, error in failed for line in (error.message, *(f"  {d}" for d in error.details))]
         hints = dict.fromkeys(hint for _, error in failed for hint in error.hints)
@@ -151,10 +151,10 @@ class Fetcher:
     def _repositories(self) -> Repositories:
         from .git import Repositories
 
-        return Repositories(self._shelf("git"), self._access)
+        return Repositories(self._cache("git"), self._context)
 
-    def _shelf(self, name: str) -> Shelf:
-        return Shelf(self._cache_dir / name, spare=self._spare / name, reporter=self._access.reporter)
+    def _cache(self, name: str) -> DownloadCache:
+        return DownloadCache(self._cache_dir / name, spare=self._spare / name, reporter=self._context.reporter)
 
     def _has_pack(self, source: Source) -> bool:
         try:
@@ -167,14 +167,14 @@ class Fetcher:
 
     def _lacking(self, source: Source) -> list[str]:
         wanted = [
-            (shown_name(archive.urls), self._access.policy.routes(archive.urls))
+            (shown_name(archive.urls), self._context.policy.routes(archive.urls))
             for archive in source.archives
             if not self._downloads.copies(archive)
         ]
         if source.git and not self._has_pack(source):
             name = printable(f"{redact(source.git)} at {source.commit[:12] or source.tag}")
-            wanted.append((name, self._access.policy.routes([source.git], git=True)))
-        places = f"the cache or in {self._access.sources}" if self._access.sources else "the cache"
+            wanted.append((name, self._context.policy.routes([source.git], git=True)))
+        places = f"the cache or in {self._context.sources}" if self._context.sources else "the cache"
         lines = [f"{name} is not in {places}; {routes.why_not}" for name, routes in wanted if not routes.usable]
         if source.path and not os.path.isdir(source.path):
             lines.append(f"{source.path} is not a folder")
@@ -191,7 +191,7 @@ class Fetcher:
         paths = self._together(jobs)
         pack = paths.pop() if source.git else None
         files = list(zip(source.archives, paths, strict=True))
-        return Fetched(source=source, files=files, pack=pack, limits=self._access.limits)
+        return Fetched(source=source, files=files, pack=pack, limits=self._context.limits)
 
     def _together(self, jobs: Sequence[Callable[[], Path]]) -> list[Path]:
         """Run jobs in parallel. A pool would not do: the process waits for its threads, however silent a server is."""
@@ -201,7 +201,7 @@ class Fetcher:
             try:
                 with self._slots, _file_errors(f"cannot store a download in {self._cache_dir}"):
                     failed = any(isinstance(result, Exception) for result in list(results.values()))
-                    if failed or self._access.stop.is_set():
+                    if failed or self._context.stop.is_set():
                         raise Cancelled
                     results[index] = jobs[index]()
             except Exception as error:
@@ -212,9 +212,9 @@ class Fetcher:
             worker.start()
             self._workers.append(worker)
         for worker in workers:
-            while worker.is_alive() and not self._access.stop.is_set():
+            while worker.is_alive() and not self._context.stop.is_set():
                 worker.join(0.1)
-        if self._access.stop.is_set():
+        if self._context.stop.is_set():
             raise FetchError("the download was cancelled")
         errors = [error for error in results.values() if isinstance(error, Exception)]
         if errors:

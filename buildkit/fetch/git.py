@@ -15,13 +15,13 @@ from pathlib import Path
 
 from ..model.errors import FetchError, suggest
 from ..model.pins import Source
+from ..model.redaction import redact
 from ..model.report import Task
-from .access import Access
+from .context import FetchContext
+from .download_cache import DownloadCache
 from .git_command import NoAnswer, git
-from .hosts import Failure
+from .hosts import RouteFailure
 from .routes import Route, is_loopback, local_path, printable
-from .secrets import redact
-from .shelf import Shelf
 
 _COMMIT = re.compile("[0-9a-f]{40}")
 _UNREACHABLE = re.compile("Could not resolve|Failed to connect|unable to (connect|look up)|CONNECT|connect to host")
@@ -42,39 +42,39 @@ def check_out(pack: Path, source: Source, into: Path) -> None:
     try:
         _load(pack, into)
         _check_out(pack_name(source)[:40], into, objects=into / ".git/objects", submodules=source.submodules)
-    except Failure as failure:
+    except RouteFailure as failure:
         raise FetchError(f"cannot check out {printable(redact(source.git))}", details=[str(failure)]) from None
 
 
 class Repositories:
-    def __init__(self, shelf: Shelf, access: Access) -> None:
-        self._shelf = shelf
-        self._access = access
+    def __init__(self, cache: DownloadCache, context: FetchContext) -> None:
+        self._cache = cache
+        self._context = context
 
     def copies(self, source: Source) -> list[Path]:
         name = pack_name(source)
-        sources = self._access.sources
-        return [*self._shelf.copies(name), *filter(os.path.isfile, [sources / name] if sources else [])]
+        sources = self._context.sources
+        return [*self._cache.copies(name), *filter(os.path.isfile, [sources / name] if sources else [])]
 
     def get(self, source: Source) -> Path:
         name = pack_name(source)
         commit, shown = name[:40], printable(redact(source.git))
         for path in self.copies(source):
             if _holds(path, commit):
-                self._shelf.used(path)
+                self._cache.used(path)
                 return path
-            self._access.reporter.warn(f"{path}, a copy of {shown}, is damaged; it is not used")
-            self._shelf.drop(path)
-        with self._shelf.writing(name, what=f"the fetch of {shown}") as part:
+            self._context.reporter.warn(f"{path}, a copy of {shown}, is damaged; it is not used")
+            self._cache.drop(path)
+        with self._cache.writing(name, what=f"the fetch of {shown}") as part:
             if _holds(part.with_name(name), commit):
                 return part.with_name(name)  # another run got it while we waited
             with (
                 tempfile.TemporaryDirectory(prefix="buildkit-git-") as folder,
-                self._access.reporter.task(f"fetching {shown}") as task,
+                self._context.reporter.task(f"fetching {shown}") as task,
             ):
                 try:
                     self._pack(source, commit, Path(folder), part, task)
-                except Failure as failure:
+                except RouteFailure as failure:
                     raise FetchError(f"cannot get {shown} at {commit[:12]}", details=[str(failure)]) from None
             return part.replace(part.with_name(name))
 
@@ -83,12 +83,12 @@ class Repositories:
         ref = ref.strip()
         if _COMMIT.fullmatch(ref.lower()):
             return ref.lower()
-        routes = self._access.policy.routes([url], git=True)
+        routes = self._context.policy.routes([url], git=True)
         lines, hints = [], []
         for route in routes.usable:
             try:
-                listing = self._ask(route, "ls-remote", cwd=Path("/"), seconds=self._access.limits.silence_seconds)
-            except Failure as failure:
+                listing = self._ask(route, "ls-remote", cwd=Path("/"), seconds=self._context.limits.silence_seconds)
+            except RouteFailure as failure:
                 lines.append(f"{redact(route.url)}: {failure}")
                 continue
             refs = {name: commit for commit, _, name in (line.partition("\t") for line in listing.splitlines())}
@@ -106,9 +106,9 @@ class Repositories:
         commits = []
         queue = [(source.git.strip(), commit, 0)]
         for url, commit, depth in queue:
-            if depth > self._access.limits.submodule_depth or len(queue) > self._access.limits.submodules + 1:
-                limit = f"{self._access.limits.submodules} submodules, {self._access.limits.submodule_depth} deep"
-                raise Failure(f"it is past the limit of {limit}")
+            if depth > self._context.limits.submodule_depth or len(queue) > self._context.limits.submodules + 1:
+                limit = f"{self._context.limits.submodules} submodules, {self._context.limits.submodule_depth} deep"
+                raise RouteFailure(f"it is past the limit of {limit}")
             task.update(detail=printable(redact(url)))
             self._fetch(url, commit, repository)
             commits.append(commit)
@@ -116,15 +116,15 @@ class Repositories:
                 if inner_url.startswith(("./", "../")):
                     inner_url = _relative_to(url, inner_url)
                 if local_path(inner_url) and not local_path(url):
-                    raise Failure(f"a submodule names the local path {inner_url!r}")
+                    raise RouteFailure(f"a submodule names the local path {inner_url!r}")
                 queue.append((inner_url, inner, depth + 1))
         objects = git("rev-list", "--objects", "--no-walk", *commits, "--", cwd=repository)
         with part.open("wb") as file:
-            git("pack-objects", "--stdout", "--quiet", cwd=repository, feed=objects, out=file, stop=self._access.stop)
+            git("pack-objects", "--stdout", "--quiet", cwd=repository, feed=objects, out=file, stop=self._context.stop)
 
     def _fetch(self, url: str, commit: str, repository: Path) -> None:
-        limits = self._access.limits
-        routes = self._access.policy.routes([url], git=True)
+        limits = self._context.limits
+        routes = self._context.policy.routes([url], git=True)
         lines = []
         for route in routes.usable:
             try:
@@ -133,13 +133,13 @@ class Repositories:
                 self._ask(route, "ls-remote", "HEAD", cwd=repository, seconds=seconds)
                 try:
                     self._ask(route, "fetch --quiet --no-tags --depth=1", commit, cwd=repository)
-                except Failure:  # some servers give only what a ref names
+                except RouteFailure:  # some servers give only what a ref names
                     everything = (f"+refs/{kind}/*:refs/{commit}/{kind}/*" for kind in ("heads", "tags"))
                     self._ask(route, "fetch --quiet --no-tags", *everything, cwd=repository)
                 if _is_commit(commit, repository):
                     return
-                raise Failure("it has no such commit")
-            except Failure as failure:
+                raise RouteFailure("it has no such commit")
+            except RouteFailure as failure:
                 lines.append(f"{redact(route.url)}: {failure}")
         raise FetchError(
             f"cannot get {printable(redact(url))} at {commit[:12]}",
@@ -150,21 +150,21 @@ class Repositories:
     def _ask(self, route: Route, command: str, *refs: str, cwd: Path, seconds: float = float("inf")) -> str:
         path = local_path(route.url)
         settings = ["gc.auto=0", "maintenance.auto=false", "fetch.recurseSubmodules=no", "http.lowSpeedLimit=1"]
-        settings.append(f"http.lowSpeedTime={self._access.limits.proxy_silence_seconds:.0f}")
+        settings.append(f"http.lowSpeedTime={self._context.limits.proxy_silence_seconds:.0f}")
         if is_loopback(route.url):
             settings.append("http.proxy=")
         if not route.may_leave:
             settings.append("http.followRedirects=false")
         options = [word for setting in settings for word in ("-c", setting)]
-        self._access.hosts.check(route.url)
+        self._context.hosts.check(route.url)
         try:
             arguments = (*options, *command.split(), "--", path.absolute() if path else route.url, *refs)
-            output = git(*arguments, cwd=cwd, remote=True, seconds=seconds, stop=self._access.stop)
-        except Failure as failure:
+            output = git(*arguments, cwd=cwd, remote=True, seconds=seconds, stop=self._context.stop)
+        except RouteFailure as failure:
             if not path and (isinstance(failure, NoAnswer) or _UNREACHABLE.search(str(failure))):
-                self._access.hosts.give_up(route.url, str(failure))
+                self._context.hosts.give_up(route.url, str(failure))
             raise
-        self._access.hosts.answered(route.url)
+        self._context.hosts.answered(route.url)
         return output.decode(errors="replace")
 
 
@@ -198,7 +198,7 @@ def _holds(pack: Path, commit: str) -> bool:
     with tempfile.TemporaryDirectory(prefix="buildkit-git-") as folder:
         try:
             _load(pack, Path(folder))
-        except (Failure, OSError):
+        except (RouteFailure, OSError):
             return False
         return _is_commit(commit, Path(folder))
 
@@ -213,7 +213,7 @@ def _check_out(commit: str, folder: Path, *, objects: Path, submodules: bool) ->
     for path, _, inner_commit in _submodules(commit, folder) if submodules else ():
         inner = folder / path
         if inner.resolve() != folder.resolve() / path:
-            raise Failure(f"the submodule {path!r} lies behind a link")
+            raise RouteFailure(f"the submodule {path!r} lies behind a link")
         git("init", "--template=", cwd=inner)
         (inner / ".git/objects/info/alternates").write_text(os.path.relpath(objects, inner / ".git/objects") + "\n")
         _check_out(inner_commit, inner, objects=objects, submodules=True)

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import IO
 
 from ..model.errors import FetchError
-from .hosts import Cancelled, Failure
+from ..model.redaction import redact
+from .hosts import Cancelled, RouteFailure
 from .routes import printable
-from .secrets import redact
 
 _OF_A_REPOSITORY = {
     f"GIT_{name}"
@@ -23,7 +23,7 @@ _OF_A_REPOSITORY = {
 }
 
 
-class NoAnswer(Failure):
+class NoAnswer(RouteFailure):
     """git did not end in the time given."""
 
 
@@ -36,7 +36,7 @@ def git(
     seconds: float = float("inf"),
     stop: threading.Event | None = None,
 ) -> bytes:
-    """Return git's output, or raise Failure with its words.
+    """Return git's output, or raise RouteFailure with its words.
 
     Only talk with a `remote` heeds the user's configuration, for its logins and proxies. Elsewhere, settings such as
     core.autocrlf would change the files, and no key would show it.
@@ -67,7 +67,7 @@ def git(
     output, errors = _wait(process, time.monotonic() + seconds, stop)
     if process.returncode:
         lines = [line.removeprefix("fatal: ") for line in errors.decode(errors="replace").splitlines() if line.strip()]
-        raise Failure(printable(redact("; ".join(lines[:6]))))
+        raise RouteFailure(printable(redact("; ".join(lines[:6]))))
     return output or b""
 
 

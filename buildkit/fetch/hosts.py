@@ -5,11 +5,11 @@ from __future__ import annotations
 from .routes import host_of
 
 
-class Failure(Exception):
+class RouteFailure(Exception):
     """One place did not give the file. The next may."""
 
 
-class WrongContent(Failure):
+class WrongContent(RouteFailure):
     """A server gave a file, but not the pinned one."""
 
 
@@ -24,7 +24,7 @@ class Hosts:
 
     def check(self, url: str) -> None:
         if reason := self._given_up.get(host_of(url)):
-            raise Failure(reason)
+            raise RouteFailure(reason)
 
     def answered(self, url: str) -> None:
         self._answered.add(host_of(url))

@@ -137,10 +137,10 @@ class SourceFolder:
 
     def _ignored_by_git(self) -> set[str]:
         from .git_command import git
-        from .hosts import Failure
+        from .hosts import RouteFailure
 
         if any(os.path.lexists(folder / ".git") for folder in (Path(self._real), *Path(self._real).parents)):
-            with suppress(Failure, FetchError):
+            with suppress(RouteFailure, FetchError):
                 names = git("ls-files", "-z", "--others", "--ignored", "--exclude-standard", cwd=self._root)
                 return set(os.fsdecode(names).split("\0"))
         return set()

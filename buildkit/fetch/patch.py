@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..model.errors import FetchError
 from .git_command import git
-from .hosts import Failure
+from .hosts import RouteFailure
 
 
 def apply_patch(patch: Path, tree: Path) -> None:
@@ -25,7 +25,7 @@ def apply_patch(patch: Path, tree: Path) -> None:
     try:
         # Inside a repository, git reads paths from that repository's top, and skips in silence those outside the tree.
         git(f"--git-dir={os.devnull}", "apply", "-p1", "--whitespace=nowarn", cwd=tree, feed=text)
-    except Failure as failure:
+    except RouteFailure as failure:
         raise FetchError(
             f"the patch {patch} does not apply",
             details=[line.removeprefix("error: ") for line in str(failure).split("; ")],

@@ -13,7 +13,7 @@ import msgspec
 
 from ..model.errors import suggest
 from ..model.pins import Archive
-from .secrets import redact
+from ..model.redaction import redact
 
 UPSTREAM = "upstream"
 _OFFLINE = "this run is offline"
@@ -68,7 +68,7 @@ def host_of(url: str) -> str:
     return scp[1] if scp else urlsplit(url).netloc.rpartition("@")[2].lower()
 
 
-class Policy(msgspec.Struct, frozen=True, kw_only=True):
+class RoutePolicy(msgspec.Struct, frozen=True, kw_only=True):
     """The settings `origins`, `mirrors` and `offline`."""
 
     origins: Collection[str]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..model.report import Task
-from .hosts import Cancelled, Failure, WrongContent
+from .hosts import Cancelled, RouteFailure, WrongContent
 from .limits import GIB, MIB, Limits
 from .retry import MAX_WAIT_SECONDS, retry_after
 from .routes import local_path, printable
@@ -22,7 +22,7 @@ _PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
 _PAUSES_SECONDS = (0.2, 1.0, 3.0)
 
 
-class _Passing(Failure):
+class _Passing(RouteFailure):
     """Trouble that another try may not meet."""
 
     def __init__(self, message: str, *, wait_seconds: float = 0) -> None:
@@ -49,13 +49,13 @@ class Transfer:
         if self._hash.hexdigest() == self._expected:
             return self._hash.hexdigest()
         if not path.is_file():
-            raise Failure("not a file")
+            raise RouteFailure("not a file")
         self._restart()
         self._append(_read(path), total=path.stat().st_size)
         return self._checked("")
 
     def get(self, url: str, session: requests.Session) -> str:
-        """Return the file's sha256, or raise Failure."""
+        """Return the file's sha256, or raise RouteFailure."""
         pauses = iter(_PAUSES_SECONDS)
         furthest = self._size
         while True:
@@ -76,7 +76,7 @@ class Transfer:
         import requests
         import urllib3
 
-        from .session import explain
+        from .http import explain
 
         if path := local_path(url):
             return self.copy(path)
@@ -89,11 +89,11 @@ class Transfer:
         try:
             response = session.get(url, headers=headers, stream=True)
         except requests.TooManyRedirects:
-            raise Failure(f"more than the limit of {self._limits.redirects} redirects") from None
+            raise RouteFailure(f"more than the limit of {self._limits.redirects} redirects") from None
         except (requests.ConnectionError, requests.Timeout) as error:
             raise _Passing(explain(error)) from None
         except (OSError, ValueError, urllib3.exceptions.HTTPError) as error:
-            raise Failure(str(error)) from None
+            raise RouteFailure(str(error)) from None
         with response:
             resumed = self._receive(response)
         if resumed and self._hash.hexdigest() != self._expected:
@@ -113,9 +113,9 @@ class Transfer:
             login = "; a login can stand in ~/.netrc" if status == 401 else ""
             message = f"HTTP {status} {printable(response.reason or '')[:60]}{login}"
             if status not in _PASSING_STATUSES:
-                raise Failure(message)
+                raise RouteFailure(message)
             if (wait_seconds := retry_after(response.headers)) > MAX_WAIT_SECONDS:
-                raise Failure(f"{message}; it asks to try again in {wait_seconds:.0f} seconds")
+                raise RouteFailure(f"{message}; it asks to try again in {wait_seconds:.0f} seconds")
             raise _Passing(message, wait_seconds=wait_seconds)
         self._restart()
         self._append(_body(response), total=response.raw.length_remaining)
@@ -134,7 +134,7 @@ class Transfer:
                     if max(total or 0, self._size + len(chunk)) > limit:
                         self._restart()
                         file.truncate(0)
-                        raise Failure(f"larger than the limit of {limit / GIB:g} GiB")
+                        raise RouteFailure(f"larger than the limit of {limit / GIB:g} GiB")
                     file.write(chunk)
                     self._hash.update(chunk)
                     self._size += len(chunk)

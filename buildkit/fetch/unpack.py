@@ -12,14 +12,14 @@ from pathlib import Path
 
 from ..model.errors import FetchError
 from ..model.pins import Archive
-from .entries import UNREADABLE, BadArchive, Entry, conda_payload, is_zip, tar_entries, zip_entries
+from .entries import UNREADABLE, BadArchive, Member, conda_payload, is_zip, tar_entries, zip_entries
+from .extraction import Extraction
 from .limits import GIB, Limits
 from .routes import printable, shown_name
-from .tree import Tree
 
 
 def unpack(files: Sequence[tuple[Archive, Path]], into: Path, limits: Limits) -> None:
-    tree = Tree(into, limits)
+    tree = Extraction(into, limits)
     links: list[tuple[Archive, str]] = []
     for archive, path in files:
         with _blaming(archive):
@@ -33,7 +33,7 @@ def unpack(files: Sequence[tuple[Archive, Path]], into: Path, limits: Limits) ->
                 raise BadArchive(f"the link {name!r} leaves the tree: it points to {target!r}")
 
 
-def _lay(archive: Archive, path: Path, tree: Tree, limits: Limits) -> list[str]:
+def _lay(archive: Archive, path: Path, tree: Extraction, limits: Limits) -> list[str]:
     place = tree.parts(archive.into)
     links: list[str] = []
     if not archive.unpack:
@@ -42,7 +42,7 @@ def _lay(archive: Archive, path: Path, tree: Tree, limits: Limits) -> list[str]:
     # Whether there is one top folder shows only at the end of the stream, so the entries wait in a folder aside.
     with tempfile.TemporaryDirectory(prefix=".unpack-", dir=tree.root) as aside:
         top = Path(aside)
-        is_conda = _extract(path, Tree(top, limits), limits)
+        is_conda = _extract(path, Extraction(top, limits), limits)
         if is_conda or (archive.filename.endswith(".tar.bz2") and (top / "info/index.json").is_file()):
             shutil.rmtree(top / "info", ignore_errors=True)
         elif not archive.filename.endswith(".whl"):
@@ -51,7 +51,7 @@ def _lay(archive: Archive, path: Path, tree: Tree, limits: Limits) -> list[str]:
     return links
 
 
-def _extract(path: Path, tree: Tree, limits: Limits) -> bool:
+def _extract(path: Path, tree: Extraction, limits: Limits) -> bool:
     """Write every entry, and tell whether this was a .conda file."""
     packed_bytes = path.stat().st_size
     with path.open("rb") as file:
@@ -69,7 +69,7 @@ def _extract(path: Path, tree: Tree, limits: Limits) -> bool:
             return payload is not None
 
 
-def _write(entries: Iterable[Entry], tree: Tree, packed_bytes: int, limits: Limits) -> None:
+def _write(entries: Iterable[Member], tree: Extraction, packed_bytes: int, limits: Limits) -> None:
     total_bytes = 0
     for count, entry in enumerate(entries, start=1):
         total_bytes += max(entry.size, 0)
@@ -102,7 +102,7 @@ def _blaming(archive: Archive) -> Iterator[None]:
     except UNREADABLE as error:
         raise FetchError(
             message,
-            details=[f"it has the pinned sha256, but is no sound tar, zip, wheel or conda file: {error!r}"],
+            details=[f"it has the pinned sha256, but is no valid tar, zip, wheel or conda file: {error!r}"],
             hints=["check that the pin names the right file; one that is no archive takes `unpack = false`"],
         ) from error
     except OSError as error:

@@ -17,7 +17,7 @@ from .target import Gpu, Python, Torch
 from .version import Version
 
 if TYPE_CHECKING:
-    from ..build.steps import Build
+    from ..building.build import Build
 
 
 class Provides(msgspec.Struct, frozen=True, kw_only=True):

@@ -11,7 +11,7 @@ from ..model.records import Entry
 from ..store.artifact import folders_of
 from .journal import Journal, free_number, hiding_place, saved_place
 from .layout import Layout
-from .receipt import Ledger, is_edited, untouched_times
+from .receipt import Receipts, is_edited, untouched_times
 
 _LINES_SHOWN = 10
 
@@ -20,10 +20,16 @@ class Changes:
     """The way from the receipts of a prefix to a state where `new` is installed and `remove` is not."""
 
     def __init__(
-        self, root: Path, ledger: Ledger, new: Mapping[str, Sequence[Entry]], remove: Collection[str], *, force: bool
+        self,
+        root: Path,
+        installed: Receipts,
+        new: Mapping[str, Sequence[Entry]],
+        remove: Collection[str],
+        *,
+        force: bool,
     ) -> None:
-        self._root, self._ledger, self._force = root, ledger, force
-        receipts = ledger.receipts.values()
+        self._root, self._read, self._force = root, installed, force
+        receipts = installed.receipts.values()
         kept = [r for r in receipts if r.package.name not in new and r.package.name not in remove]
         self.layout = Layout(root, (e.path for r in receipts for e in r.entries if e.kind == "link"))
         self.journal = Journal(token=os.urandom(6).hex())
@@ -109,7 +115,7 @@ class Changes:
                 return
             for file in mine:
                 del self._leaving[file]
-        elif name in self._ledger.lost and not ours:
+        elif name in self._read.lost and not ours:
             # With the receipt gone, only the content can show that a file is this package's.
             ours = not is_edited(place, entry) or (self._force and os.path.lexists(hiding_place(place)))
         if ours:

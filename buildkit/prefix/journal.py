@@ -25,10 +25,10 @@ import msgspec
 from ..model.errors import BuildkitError
 from ..model.report import Reporter
 from ..store.artifact import OWN_FOLDER, check_paths
+from ..store.checksummed import Unreadable, encode_record, read_record
 from ..store.files import new_file, remove_tree, write_all
-from ..store.sealed import Unreadable, seal, unseal
 from .layout import Layout
-from .loader import refresh_loader_cache
+from .ldconfig import refresh_loader_cache
 from .receipt import package_names
 
 DRAFT, STAGING, MOVING, DONE = STATES = ("journal.draft", "journal.staging", "journal.moving", "journal.done")
@@ -90,7 +90,7 @@ class Transaction:
 
     def begin(self) -> None:
         with new_file(str(self._own / DRAFT), sync=True) as target:
-            write_all(target, seal(self._journal))
+            write_all(target, encode_record(self._journal))
         sync([self._layout.root, str(self._own)])
         with suppress(PermissionError):  # a new prefix's own name; the folder above may be closed to us
             sync([os.path.dirname(self._layout.root)])
@@ -204,7 +204,7 @@ def settle(root: Path, reporter: Reporter) -> str | None:
 
 def _read(path: Path) -> Journal:
     try:
-        journal = unseal(path, Journal)
+        journal = read_record(path, Journal)
         moved = [*journal.leaving, *journal.arriving]
         files = [file for file in moved if not _is_receipt(file)]
         check_paths([*files, *journal.displaced, *journal.saved, *journal.restored, *journal.folders])

@@ -18,7 +18,7 @@ from ..store.artifact import OWN_FOLDER, Artifact
 from ..store.files import CHUNK_BYTES, make_folder, threads
 from .journal import DONE, MOVING, STATES, settle
 from .layout import Layout
-from .receipt import Ledger, Receipt, difference, package_names, read_ledger, receipt_paths, untouched_times
+from .receipt import Receipt, Receipts, difference, package_names, read_receipts, receipt_paths, untouched_times
 
 __all__ = ["Prefix", "Receipt"]
 
@@ -38,24 +38,24 @@ class Prefix:
         self._thread = threading.RLock()
         self._held = False
         self._warned: set[str] = set()
-        self._last: Ledger | None = None
+        self._last: Receipts | None = None
 
     def receipts(self) -> dict[str, Receipt]:
         """Return what is installed, after finishing or undoing what a killed run left."""
-        return self._ledger().receipts
+        return self._read().receipts
 
     def damaged_receipts(self) -> list[str]:
         """Name each copy of a receipt that could not be read when the receipts were last read, and why."""
-        return [f"{path}: {why}" for path, why in (self._last or self._ledger()).damaged.items()]
+        return [f"{path}: {why}" for path, why in (self._last or self._read()).damaged.items()]
 
     def lost(self) -> set[str]:
-        """Name the packages that `receipts` leaves out, as neither copy can be read. Installing one mends it."""
-        return (self._last or self._ledger()).lost
+        """Name the packages that `receipts` leaves out, as neither copy can be read. Installing one repairs it."""
+        return (self._last or self._read()).lost
 
-    def mend(self) -> None:
+    def repair(self) -> None:
         """Write each damaged receipt anew from its other copy. With none, this costs nothing."""
-        ledger = self._last or self._ledger()
-        if any(path in ledger.damaged for name in ledger.receipts for path in receipt_paths(name)):
+        installed = self._last or self._read()
+        if any(path in installed.damaged for name in installed.receipts for path in receipt_paths(name)):
             self.commit()
 
     @contextmanager
@@ -97,13 +97,13 @@ class Prefix:
 
     def foreign(self, paths: Iterable[str], *, package: str) -> list[str]:
         """Return those of the paths that exist and are in no receipt. Packages may share a file, if it is equal."""
-        ledger = self._last or self._ledger()
-        if package in ledger.lost:
+        installed = self._last or self._read()
+        if package in installed.lost:
             return []  # the transaction compares contents
         layout = Layout(self.root)
         layout.take_lib64_for_lib()
         there = [path for path in paths if os.path.lexists(layout.place(path))]
-        entries = [entry for receipt in ledger.receipts.values() for entry in receipt.entries] if there else []
+        entries = [entry for receipt in installed.receipts.values() for entry in receipt.entries] if there else []
         ours = {layout.place(entry.path) for entry in entries}
         # A folder is nobody's: packages and strangers share it.
         return [path for path in there if (place := layout.place(path)) not in ours and not os.path.isdir(place)]
@@ -161,16 +161,16 @@ class Prefix:
 
         with self.locked():
             self._recover()
-            ledger = self._ledger()
+            installed = self._read()
             self._last = None
-            if not force and (lost := sorted(ledger.lost.intersection(remove))):
+            if not force and (lost := sorted(installed.lost.intersection(remove))):
                 raise Refused(
                     f"the receipt of {lost[0]} is damaged, so its files are not known",
-                    hints=[f"mend it first with: buildkit install {lost[0]}"],
+                    hints=[f"repair it first with: buildkit install {lost[0]}"],
                 )
             try:
                 changes = transact(
-                    self.root, ledger, install, remove, update, force=force, patched=patched, check=check
+                    self.root, installed, install, remove, update, force=force, patched=patched, check=check
                 )
             except BaseException as error:
                 done = os.path.lexists(self._own / DONE)
@@ -191,7 +191,7 @@ class Prefix:
                     more = f" and {len(displaced) - 1} more" if len(displaced) > 1 else ""
                     self._reporter.note(f"set aside {self.root / displaced[0]}{more}, to come back on uninstall")
 
-    def _ledger(self) -> Ledger:
+    def _read(self) -> Receipts:
         """Read the receipts of one moment. That takes no lock, so it never waits for a build."""
         stuck = False
         try:
@@ -200,19 +200,19 @@ class Prefix:
                 if MOVING in files or (files.intersection(STATES) and not stuck):
                     stuck = not self._try_recovery()
                     continue
-                ledger = read_ledger(self.root, package_names(files))
+                installed = read_receipts(self.root, package_names(files))
                 if self._snapshot() == before:
                     break
             if before[0] and files <= {"lock", "lock.claims"} and not self._held:
                 self._sweep()
         except OSError as error:
             raise Refused(f"cannot read {error.filename or self._own}: {error.strerror}") from error
-        for path, why in ledger.damaged.items():
+        for path, why in installed.damaged.items():
             if path not in self._warned:
                 self._warned.add(path)
                 self._reporter.warn(f"the receipt {self.root / path} is damaged: {why}")
-        self._last = ledger
-        return ledger
+        self._last = installed
+        return installed
 
     def _snapshot(self) -> tuple[int, set[str]]:
         try:

@@ -15,7 +15,7 @@ import msgspec
 from ..model.digests import file_digest
 from ..model.records import Entry, Package, Usage
 from ..store.artifact import OWN_FOLDER, check_paths, check_record, is_name
-from ..store.sealed import Unreadable, unseal
+from ..store.checksummed import Unreadable, read_record
 
 COPIES = (".json", ".spare")
 
@@ -34,14 +34,14 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
     """As installed, so after relocation."""
 
 
-class Ledger(msgspec.Struct):
+class Receipts(msgspec.Struct):
     """All that the receipts of one prefix say."""
 
     receipts: dict[str, Receipt] = {}
     damaged: dict[str, str] = {}
     """The path of each copy that cannot be read, and why."""
     lost: set[str] = set()
-    """The packages that have no sound copy."""
+    """The packages that have no intact copy."""
 
 
 def receipt_paths(name: str) -> list[str]:
@@ -52,26 +52,26 @@ def package_names(files: Iterable[str]) -> list[str]:
     return sorted({name for name, suffix in map(os.path.splitext, files) if suffix in COPIES and is_name(name)})
 
 
-def read_ledger(root: Path, names: Iterable[str]) -> Ledger:
-    ledger = Ledger()
+def read_receipts(root: Path, names: Iterable[str]) -> Receipts:
+    installed = Receipts()
     for name in names:
         for path in receipt_paths(name):
             try:
-                receipt = unseal(root / path, Receipt)
-                if receipt == ledger.receipts.get(name):
+                receipt = read_record(root / path, Receipt)
+                if receipt == installed.receipts.get(name):
                     continue
                 check_record(receipt.package, receipt.entries)
                 check_paths(receipt.folders)
                 if receipt.package.name != name:
                     raise Unreadable("it describes another package")
-                ledger.receipts.setdefault(name, receipt)
+                installed.receipts.setdefault(name, receipt)
             except FileNotFoundError:
-                ledger.damaged[path] = "it is missing"
+                installed.damaged[path] = "it is missing"
             except Unreadable as error:
-                ledger.damaged[path] = str(error)
-        if name not in ledger.receipts:
-            ledger.lost.add(name)
-    return ledger
+                installed.damaged[path] = str(error)
+        if name not in installed.receipts:
+            installed.lost.add(name)
+    return installed
 
 
 def untouched_times(root: Path, receipt: Receipt) -> tuple[int, int] | None:

@@ -15,18 +15,18 @@ from msgspec.structs import replace
 
 from ..model.records import Entry, Usage
 from ..store.artifact import Artifact, folders_of
+from ..store.checksummed import encode_record
 from ..store.files import CHUNK_BYTES, check_file, clone, make_folder, new_file, read_checked, threads, write_all
 from ..store.relocate import for_prefix
-from ..store.sealed import seal
 from .changes import Changes
 from .journal import MAX_SINGLE_SYNCS, Transaction, sync
 from .layout import Layout
-from .receipt import Ledger, Receipt, receipt_paths
+from .receipt import Receipt, Receipts, receipt_paths
 
 
 def transact(
     root: Path,
-    ledger: Ledger,
+    installed: Receipts,
     install: Sequence[tuple[Artifact, Usage]],
     remove: Collection[str],
     update: Mapping[str, Usage],
@@ -39,13 +39,13 @@ def transact(
     artifacts = {artifact.manifest.package.name: (artifact, usage) for artifact, usage in install}
     files = {name: _files(artifact, patched.get(name)) for name, (artifact, _) in artifacts.items()}
     new = {name: [_as_installed(*file, root) for file in own] for name, own in files.items()}
-    changes = Changes(root, ledger, new, remove, force=force)
+    changes = Changes(root, installed, new, remove, force=force)
     mtime = int(time.time()) - 1  # in the past, so that any later write gives a file another
 
     receipts = {
         name: replace(receipt, usage=update.get(name, receipt.usage))
-        for name, receipt in ledger.receipts.items()
-        if name not in remove and (name in update or any(path in ledger.damaged for path in receipt_paths(name)))
+        for name, receipt in installed.receipts.items()
+        if name not in remove and (name in update or any(path in installed.damaged for path in receipt_paths(name)))
     }
     for name, (artifact, usage) in artifacts.items():
         package = artifact.manifest.package
@@ -63,7 +63,7 @@ def transact(
     journal.arriving += [path for name in receipts for path in receipt_paths(name)]
 
     transaction = Transaction(layout, journal)
-    after = {name: receipt for name, receipt in (ledger.receipts | receipts).items() if name not in remove}
+    after = {name: receipt for name, receipt in (installed.receipts | receipts).items() if name not in remove}
     try:
         transaction.begin()
     except OSError as error:
@@ -117,7 +117,7 @@ class _Writer:
                 elif entry.kind == "file":
                     self._small(target, artifact, entry)  # with no disk to wait for, threads would only contend
             for name, receipt in receipts.items():
-                data = seal(receipt)
+                data = encode_record(receipt)
                 for path in receipt_paths(name):
                     with new_file(self._target(path), sync=self._sync_each) as descriptor:
                         write_all(descriptor, data)

@@ -22,8 +22,8 @@ from ..model.errors import FetchError
 from ..model.records import Manifest
 from ..model.report import Task
 from ..store.artifact import check_record, folders_of
+from ..store.checksummed import Unreadable
 from ..store.files import new_file, write_all
-from ..store.sealed import Unreadable
 from .trust import Signature
 
 MAX_MANIFEST_BYTES = 64 * 1024**2
@@ -71,7 +71,7 @@ def pack(manifest: Manifest, root: Path, out: Path, *, sign: Callable[[bytes], S
                 tar.addfile(member)
 
 
-class Archive:
+class PackedArtifact:
     """An archive that is read once, from front to back. Whatever is wrong with it raises FetchError."""
 
     def __init__(self, pieces: Iterable[bytes]) -> None:

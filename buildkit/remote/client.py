@@ -13,10 +13,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..fetch.secrets import redact
 from ..model.errors import BuildkitError, FetchError, Refused, suggest
-from ..model.places import Remote
+from ..model.plugin_types import Remote
 from ..model.records import Package
+from ..model.redaction import redact
 from ..model.report import Reporter
 from ..store.provenance import UNSIGNED
 from ..store.store import Artifact, DamagedArtifact, Store
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     import requests
 
     from ..settings.load import Settings
-    from .archive import Archive
+    from .archive import PackedArtifact
 
 _TRANSFERS_AT_ONCE = 8
 _MAX_LISTED = 50
@@ -168,18 +168,18 @@ class Remotes:
                 archive.unpack(files, task)
             return store.adopt(archive.manifest, files, provenance_of(archive.manifest_bytes, archive.signature))
 
-    def _head(self, remote: Remote, name: str, key: str, *, check_signature: bool = True) -> Archive:
+    def _head(self, remote: Remote, name: str, key: str, *, check_signature: bool = True) -> PackedArtifact:
         """Read an artifact as far as its manifest and signature."""
 
-        def read() -> Archive:
+        def read() -> PackedArtifact:
             with self._open(remote, name, key, check_signature=check_signature) as archive:
                 return archive
 
         return download(remote, read)
 
     @contextmanager
-    def _open(self, remote: Remote, name: str, key: str, *, check_signature: bool = True) -> Iterator[Archive]:
-        from .archive import Archive
+    def _open(self, remote: Remote, name: str, key: str, *, check_signature: bool = True) -> Iterator[PackedArtifact]:
+        from .archive import PackedArtifact
 
         with reading(remote, file := _file_name(name, key)) as pieces:
             needs_guard = check_signature and not (self._trusted or self._settings.allow_unsigned)
@@ -188,7 +188,7 @@ class Remotes:
                     f"every user may write to {path}, and trusted-keys is empty",
                     hints=["run `chmod o-w` on it, or set trusted-keys or allow-unsigned"],
                 )
-            archive = Archive(pieces)
+            archive = PackedArtifact(pieces)
             if self._trusted and check_signature:
                 verify(archive.manifest_bytes, archive.signature, self._trusted)
             package = archive.manifest.package
@@ -273,7 +273,7 @@ def _kind_of(url: str, kinds: Sequence[type[Remote]]) -> type[Remote]:
 
 
 def _make_session() -> requests.Session:
-    from ..fetch.session import make_session
+    from ..fetch.http import make_session
 
     return make_session()
 
@@ -285,6 +285,6 @@ def _file_name(name: str, key: str) -> str:
 def _reason(error: BuildkitError | OSError) -> str:
     if isinstance(error, BuildkitError):
         return redact("; ".join([error.message, *error.details[:3]]))
-    from ..fetch.session import explain
+    from ..fetch.http import explain
 
     return redact(explain(error))

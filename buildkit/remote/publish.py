@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import msgspec
 
 from ..model.errors import Refused, suggest
-from ..model.places import Remote
+from ..model.plugin_types import Remote
 from ..model.records import Package
 from ..model.report import Reporter
 from ..model.version import Requirement, canonical_name

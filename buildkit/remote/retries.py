@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ..fetch.retry import MAX_WAIT_SECONDS, retry_after
-from ..model.places import Remote
+from ..model.plugin_types import Remote
 
 T = TypeVar("T")
 _ATTEMPTS = 3

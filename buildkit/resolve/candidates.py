@@ -21,7 +21,7 @@ from .conditions import breaches, describe, fitting_sources, holds, usable_archs
 from .context import Context
 from .declared import DeclaredRecipe
 from .options import read_options
-from .releases import Offer, offers
+from .releases import ReleaseChoice, offers
 from .target import arch_problems
 
 _INCLUDED_BY_TORCH = {"cublas_v2.h", "cusparse.h", "cusolverDn.h"}
@@ -162,7 +162,7 @@ def _base_spec(context: Context, recipe: Recipe, like: Package | None) -> tuple[
     return msgspec.structs.replace(spec, archs=archs or target.archs, **{target.gpu: target.version}), given_by
 
 
-def _judge(context: Context, recipe: Recipe, offer: Offer, base: Spec, given_by: Mapping[str, str]) -> Pinned:
+def _judge(context: Context, recipe: Recipe, offer: ReleaseChoice, base: Spec, given_by: Mapping[str, str]) -> Pinned:
     release = offer.release
     spec = msgspec.structs.replace(base, version=Version(release.version), facts=release.facts)
     found = Pinned(name=recipe.name, recipe=recipe, release=release, spec=spec)

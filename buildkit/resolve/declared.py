@@ -10,7 +10,7 @@ from ..model.recipe import Provides, Recipe, Spec
 from ..settings.project import Declaration
 
 if TYPE_CHECKING:
-    from ..build.steps import Build
+    from ..building.build import Build
 
 
 class DeclaredRecipe(Recipe):

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import msgspec
 
-from ..fetch.secrets import redact
 from ..model.errors import Refused
 from ..model.pins import Archive, Release, Source
 from ..model.recipe import Recipe
+from ..model.redaction import redact
 from ..model.version import Version
 from ..settings.lockfile import LockedFile
 from ..settings.project import Adjustment
@@ -21,13 +21,13 @@ LookUp = Callable[[str, Adjustment, LockedFile | None], str]
 """The same while a lock file is written, given what was locked for that source before."""
 
 
-class Offer(msgspec.Struct, frozen=True):
+class ReleaseChoice(msgspec.Struct, frozen=True):
     release: Release
     borrowed_from: Version | None = None
     """For a version that the pins lack: the release whose steps and limits it takes."""
 
 
-def offers(recipe: Recipe, adjustment: Adjustment, *, pinner: Pinner, prebuilt: bool) -> list[Offer]:
+def offers(recipe: Recipe, adjustment: Adjustment, *, pinner: Pinner, prebuilt: bool) -> list[ReleaseChoice]:
     """Return the releases, best first: those that were really built, then the newest."""
     releases = sorted(recipe.pins.releases, key=lambda r: (bool(r.built), Version(r.version)), reverse=True)
     named = [release for release in releases if not adjustment.version or release.matches(f"=={adjustment.version}")]
@@ -40,15 +40,17 @@ def offers(recipe: Recipe, adjustment: Adjustment, *, pinner: Pinner, prebuilt: 
                     f"`buildkit info {recipe.name}` lists the pinned releases",
                 ],
             )
-        return [Offer(release) for release in named]
+        return [ReleaseChoice(release) for release in named]
     sources = [_source(recipe.name, adjustment, pinner, prebuilt)]
     if named:
-        return [Offer(msgspec.structs.replace(release, sources=sources)) for release in named]
+        return [ReleaseChoice(msgspec.structs.replace(release, sources=sources)) for release in named]
     wanted = Version(adjustment.version)
     by_age = sorted(releases, key=lambda release: Version(release.version))
     older = [release for release in by_age if not wanted.numbers or Version(release.version) < wanted]
     lender = older[-1] if older else by_age[0]
-    return [Offer(Release(version=adjustment.version, sources=sources, facts=lender.facts), Version(lender.version))]
+    return [
+        ReleaseChoice(Release(version=adjustment.version, sources=sources, facts=lender.facts), Version(lender.version))
+    ]
 
 
 def portable(url: str) -> str:

@@ -11,10 +11,10 @@ from ..fetch.local import Listing, SourceFolder
 from ..host.machine import own_folders
 from ..host.tools import cmake_version
 from ..model.arch_parser import parse_archs
+from ..model.cuda_compat import newest_host_compiler
 from ..model.errors import Refused
 from ..model.plan import TOOLKIT_ROLES, Step
 from ..model.recipe import Recipe, Spec
-from ..model.support import newest_host_compiler
 from ..model.target import Compiler
 from ..model.version import Requirement, Version
 from . import keys, variables

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from ..host.machine import Machine
 from ..model.arch import Archs, CudaArch
 from ..model.arch_parser import parse_archs
+from ..model.cuda_compat import PYTORCH_ROCM_ARCHS, cuda_releases_with, pytorch_cuda_archs
 from ..model.errors import Refused
 from ..model.pins import Stack, StackSet
 from ..model.plan import Target
 from ..model.records import Package
-from ..model.support import PYTORCH_ROCM_ARCHS, cuda_releases_with, pytorch_cuda_archs
 from ..model.target import Gpu, Toolkit, Torch
 from ..model.version import Version
 from ..settings import values

@@ -13,7 +13,7 @@ import re
 from collections.abc import Callable, Iterator
 from urllib.parse import unquote
 
-from ..fetch.secrets import redact
+from ..model.redaction import redact
 
 _SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|COOKIE|API_?KEY|(^|_)(KEY|PAT|PASS|PW|PIN|AUTH)$")
 _SETTING_NAME = re.compile(

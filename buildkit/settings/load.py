@@ -17,7 +17,7 @@ from ..model.documents import MAX_DOCUMENT_BYTES, check_schema, read_toml
 from ..model.errors import Refused, suggest
 from ..model.version import canonical_name
 from . import values
-from .project import TABLES, Project, Reader
+from .project import TABLES, ProjectTables, Reader
 
 SITE_FILE = Path("/etc/buildkit/buildkit.toml")
 
@@ -58,7 +58,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     allow_unsigned: bool = False
     disable_plugins: list[str] = []
     matrix: dict[str, Any] = {}
-    project: Project = msgspec.field(default_factory=Project)
+    project: ProjectTables = msgspec.field(default_factory=ProjectTables)
     environ: Mapping[str, str] = {}
     given_by: dict[str, str] = {}
     """For each setting that is not at its default, the flag, variable or file that set it."""
@@ -90,7 +90,7 @@ def load_settings(
     """Read every layer, weakest first. `flags` has the settings' names, with None for those not given."""
     layers = _Layers()
     warnings: list[str] = []
-    project = Project(file=_project_file(config, environ, warnings))
+    project = ProjectTables(file=_project_file(config, environ, warnings))
     matrix: dict[str, Any] = {}
     user_files = [folder / "buildkit.toml" for folder in filter(None, [_users(platformdirs.user_config_path)])]
     for file in (*filter(os.path.isfile, (SITE_FILE, *user_files)), *filter(None, [project.file])):

@@ -71,7 +71,7 @@ class External(msgspec.Struct, frozen=True, kw_only=True):
     version: str = ""
 
 
-class Project(msgspec.Struct, kw_only=True):
+class ProjectTables(msgspec.Struct, kw_only=True):
     """The package tables of all configuration files. The strongest file wins, name by name."""
 
     file: Path | None = None

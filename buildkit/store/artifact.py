@@ -10,8 +10,8 @@ import msgspec
 
 from ..model.errors import BuildkitError
 from ..model.records import Entry, Manifest, Package
+from .checksummed import Unreadable
 from .provenance import Provenance
-from .sealed import Unreadable
 
 OWN_FOLDER = ".buildkit"
 """Where a prefix keeps its receipts. No package may hold a file there."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from .sealed import Unreadable, seal, unseal
+from .checksummed import Unreadable, encode_record, read_record
 
 _FILE = "provenance.json"
 
@@ -38,10 +38,10 @@ def combined(parts: Iterable[Provenance]) -> Provenance:
 def read_provenance(folder: Path) -> Provenance | None:
     """Return None for an artifact of the first release, which kept no record, and for a damaged record."""
     try:
-        return unseal(folder / _FILE, Provenance)
+        return read_record(folder / _FILE, Provenance)
     except (OSError, Unreadable):
         return None
 
 
 def write_provenance(folder: Path, provenance: Provenance) -> None:
-    (folder / _FILE).write_bytes(seal(provenance))
+    (folder / _FILE).write_bytes(encode_record(provenance))

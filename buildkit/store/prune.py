@@ -17,8 +17,8 @@ import msgspec
 
 from ..locks import try_lock
 from ..model.errors import BuildkitError
+from .cache_items import is_misnamed, is_scratch, own_paths
 from .files import move_or_remove, remove_tree
-from .inventory import is_misnamed, is_scratch, own_paths
 from .store import Store
 
 

@@ -27,12 +27,12 @@ class Run:
         self._pinned: set[str] = set()
 
     def pin(self, name: str, key: str) -> None:
-        pins, gate = self.lock_file.with_suffix(".pins"), self.lock_file.with_name("pins")
+        pins, limiter = self.lock_file.with_suffix(".pins"), self.lock_file.with_name("pins")
         with self._mutex, suppress(NotWritable, OSError):
             if (pin := f"{name}/{key}") in self._pinned:
                 return
             self._pinned.add(pin)
-            with lock(gate, what="the cache", reporter=self._reporter, shared=True):
+            with lock(limiter, what="the cache", reporter=self._reporter, shared=True):
                 if len(self._pinned) == 1:
                     self._held.enter_context(try_lock(self.lock_file))
                     self._held.callback(_remove, pins)

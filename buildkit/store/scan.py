@@ -12,9 +12,9 @@ from msgspec.structs import replace
 
 from ..model.digests import file_digest
 from ..model.records import Entry
+from .checksummed import Unreadable
 from .files import CHUNK_BYTES, new_file, threads, write_all
 from .relocate import MAX_TEXT_BYTES, BuildFolders
-from .sealed import Unreadable
 
 
 def scan(root: Path, built_in: BuildFolders) -> list[Entry]:

@@ -20,10 +20,10 @@ from ..model.errors import BuildError, BuildkitError, FetchError, Refused
 from ..model.records import Entry, Manifest, Package
 from ..model.report import Reporter
 from .artifact import Artifact, DamagedArtifact, check_record, is_name
+from .checksummed import Unreadable, encode_record, read_record
 from .files import CHUNK_BYTES, check_file, move_or_remove, remove_tree, threads
 from .provenance import UNSIGNED, Provenance, combined, read_provenance, write_provenance
 from .runs import Run, pinned
-from .sealed import Unreadable, seal, unseal
 
 __all__ = ["Artifact", "DamagedArtifact", "Store"]
 
@@ -275,7 +275,7 @@ class Store:
         try:
             identity = _identity(path)
             with self._readers:
-                manifest, provenance = unseal(path, Manifest), read_provenance(path.parent)
+                manifest, provenance = read_record(path, Manifest), read_provenance(path.parent)
         except PermissionError as error:
             raise BuildkitError(f"cannot read {path}: {error.strerror}", hints=[_ELSEWHERE]) from error
         check_record(manifest.package, manifest.entries)
@@ -285,7 +285,7 @@ class Store:
 
     def _publish(self, manifest: Manifest, folder: Path, provenance: Provenance) -> Artifact:
         name, key = manifest.package.name, manifest.package.key
-        (folder / "manifest.json").write_bytes(seal(manifest))
+        (folder / "manifest.json").write_bytes(encode_record(manifest))
         write_provenance(folder, provenance)
         identity = _identity(folder / "manifest.json")
         place = self._folder(name, key)

@@ -14,7 +14,7 @@ import msgspec
 
 from ..model.report import Reporter
 from ..model.target import Python
-from .marks import project_name, read_mark
+from .provenance import matching_provenance, project_name
 
 __all__ = ["Wheels", "check_environment", "installing", "packages_to_replace", "prepare_uninstall", "wheels_present"]
 
@@ -29,7 +29,7 @@ class Wheels(msgspec.Struct, frozen=True):
 
 def wheels_present(python: Python, wheels: Sequence[Path]) -> bool:
     """Tell, from a few small reads, whether the environment holds exactly these wheels."""
-    return all(read_mark(python, wheel) for wheel in wheels)
+    return all(matching_provenance(python, wheel) for wheel in wheels)
 
 
 def check_environment(python: Python, env: Mapping[str, str]) -> None:
@@ -64,18 +64,20 @@ def installing(
     """
 
     def settled(package: Wheels) -> bool:
-        marks = (read_mark(python, path) for path in package.paths)
-        return all(mark and mark.settled and {*package.modules} <= {*mark.modules} for mark in marks)
+        marks = (matching_provenance(python, path) for path in package.paths)
+        return all(
+            provenance and provenance.settled and {*package.modules} <= {*provenance.modules} for provenance in marks
+        )
 
     if not (waiting := [package for package in packages if not settled(package)]):
         return nullcontext({})
-    from .handover import hand_over
+    from .install import install_wheels
 
-    return hand_over(python, waiting, env=env, reporter=reporter)
+    return install_wheels(python, waiting, env=env, reporter=reporter)
 
 
 def prepare_uninstall(executable: str, wheels: Sequence[Path], reporter: Reporter) -> Callable[[], None]:
     """Return what removes these wheels' packages, but for those that someone has replaced. It needs no wheel."""
-    from .handover import take_back
+    from .install import remove_wheels
 
-    return take_back(executable, wheels, reporter)
+    return remove_wheels(executable, wheels, reporter)

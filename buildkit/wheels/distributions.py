@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..model.digests import file_digest
 from ..model.target import Python
-from .marks import project_name
+from .provenance import project_name
 
 
 def find_distributions(python: Python, names: Collection[str] | None = None) -> list[Path]:

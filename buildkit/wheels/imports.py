@@ -74,7 +74,7 @@ _PROJECTS = {
 """Modules, libraries and namespaces that are not named after their project."""
 
 
-class Failure(msgspec.Struct, frozen=True):
+class ImportFailure(msgspec.Struct, frozen=True):
     """The last words of an import that failed."""
 
     lines: list[str]
@@ -96,20 +96,20 @@ class Failure(msgspec.Struct, frozen=True):
 
 def try_import(
     python: Python, modules: Sequence[str], env: Mapping[str, str], *, folder: Path | None = None
-) -> list[Failure]:
+) -> list[ImportFailure]:
     """Import each `module`, or `module:attribute` where the attribute must be true. `folder` is searched first."""
     argv = [python.executable, "-B", "-c", _SCRIPT, str(folder or ""), *modules]
     try:
         result = subprocess.run(argv, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS)
     except subprocess.TimeoutExpired:
-        return [Failure([f"the import did not end in {_SECONDS} s"])]
+        return [ImportFailure([f"the import did not end in {_SECONDS} s"])]
     log, *report = result.stderr.decode(errors="replace").split(_MARK)
     logged, status = log.strip().splitlines()[-12:], result.returncode
     if status or not report:
         end = f"died of signal {-status}" if status < 0 else f"ended with status {status}"
-        return [Failure([*logged, f"the interpreter {end}"], logged)]
-    failures = msgspec.json.decode(report[0], type=list[Failure])
-    return [failure if failure.causes else Failure([*logged, *failure.lines], logged) for failure in failures]
+        return [ImportFailure([*logged, f"the interpreter {end}"], logged)]
+    failures = msgspec.json.decode(report[0], type=list[ImportFailure])
+    return [failure if failure.causes else ImportFailure([*logged, *failure.lines], logged) for failure in failures]
 
 
 def own_modules(wheel: zipfile.ZipFile) -> list[str]:

@@ -78,12 +78,12 @@ class Installer:
             argv, env=self._env, cwd="/", stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
         )
         if result.returncode:
-            from ..fetch.secrets import redact
+            from ..model.redaction import redact
 
             raise BuildkitError(
                 f"{'uv' if self._uv else 'pip'} could not {verb} in the environment of {self._python.executable}",
                 details=redact(result.stderr or result.stdout).strip().splitlines()[-15:],
-                hints=["mend that and run the command again: nothing has to be rebuilt"],
+                hints=["repair that and run the command again: nothing has to be rebuilt"],
             )
 
     def _may_break_system(self) -> bool:

@@ -8,8 +8,8 @@ from buildkit import Remote, hookimpl
 @hookimpl
 def buildkit_remotes() -> list[type[Remote]]:
     from .folder import Folder
-    from .oci import Registry
+    from .oci import OciRegistry
     from .s3 import Bucket
     from .web import WebServer
 
-    return [Folder, WebServer, Bucket, Registry]
+    return [Folder, WebServer, Bucket, OciRegistry]

@@ -30,7 +30,7 @@ _UPLOAD_SECONDS = (120, 900)
 _LOOPBACK = r"localhost|127(\.\d+){3}|\[::1\]"
 
 
-class Registry(Remote):
+class OciRegistry(Remote):
     """`oci://HOST/REPOSITORY`. As with Docker, a loopback address is spoken to without TLS."""
 
     schemes = ("oci", "oci+http")

@@ -1,4 +1,4 @@
-"""A changed byte anywhere is noticed, named and mended, and never installed."""
+"""A changed byte anywhere is noticed, named and repaired, and never installed."""
 
 import random
 import shutil
@@ -92,7 +92,7 @@ def test_verify_names_changed_missing_and_replaced_files_and_install_puts_them_b
 
 
 @pytest.mark.parametrize("copies", [["app.json"], ["app.spare"], ["app.json", "app.spare"]])
-def test_a_damaged_receipt_is_named_and_mended(installed, copies):
+def test_a_damaged_receipt_is_named_and_repaired(installed, copies):
     for copy in copies:
         flip(installed.prefix / ".buildkit" / copy)
 

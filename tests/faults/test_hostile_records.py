@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from buildkit.model.records import Entry, Manifest
 from buildkit.prefix.journal import Journal
 from buildkit.prefix.receipt import Receipt
-from buildkit.store.sealed import MAX_RECORD_BYTES, seal, unseal
+from buildkit.store.checksummed import MAX_RECORD_BYTES, encode_record, read_record
 
 PATHS = [
     "../outside/file",
@@ -41,7 +41,7 @@ def site(quick):
 
 
 def forge_receipt(site, **fields):
-    data = seal(replace(unseal(site.prefix / ".buildkit/app.json", Receipt), **fields))
+    data = encode_record(replace(read_record(site.prefix / ".buildkit/app.json", Receipt), **fields))
     for copy in ("app.json", "app.spare"):
         (site.prefix / ".buildkit" / copy).write_bytes(data)
 
@@ -68,7 +68,7 @@ def test_a_receipt_cannot_remove_a_folder_outside(site):
 def test_a_journal_that_names_a_place_outside_is_not_followed(site, field):
     path = "../outside/empty" if field == "folders" else "../outside/file"
     journal = Journal(**{"token": "0", field: path if field == "token" else [path]})
-    (site.prefix / ".buildkit/journal.moving").write_bytes(seal(journal))
+    (site.prefix / ".buildkit/journal.moving").write_bytes(encode_record(journal))
     result = site.run("list")
     assert result.exit_code == 1
     assert "damaged" in result.stderr
@@ -76,7 +76,7 @@ def test_a_journal_that_names_a_place_outside_is_not_followed(site, field):
 
 def forge_manifest(site, entries):
     (path,) = site.cache.glob("store/app/*/manifest.json")
-    path.write_bytes(seal(replace(unseal(path, Manifest), entries=entries)))
+    path.write_bytes(encode_record(replace(read_record(path, Manifest), entries=entries)))
     site.run("uninstall", "app").ok()
 
 
@@ -94,10 +94,10 @@ def test_nothing_is_written_or_removed_through_a_link_that_a_package_brought(sit
     assert result.exit_code == 2
     assert "door is a folder of burglar and a file of app" in result.stderr
 
-    receipt = unseal(site.prefix / ".buildkit/app.json", Receipt)
+    receipt = read_record(site.prefix / ".buildkit/app.json", Receipt)
     entries, package = [Entry("door/file", sha256=DIGEST, size=8)], replace(receipt.package, name="burglar")
     forged = replace(receipt, package=package, entries=entries, folders=["door/empty"])
-    (site.prefix / ".buildkit/burglar.json").write_bytes(seal(forged))
+    (site.prefix / ".buildkit/burglar.json").write_bytes(encode_record(forged))
     site.run("uninstall", "burglar").ok()
 
 

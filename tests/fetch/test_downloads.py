@@ -136,7 +136,7 @@ def test_a_fall_back_to_another_source_is_said_in_one_line(fetcher, server, pin,
     assert server.paths == ["/gone", "/w"]
 
 
-def test_a_changed_byte_in_the_cache_is_noticed_named_and_mended(fetcher, server, pin, said):
+def test_a_changed_byte_in_the_cache_is_noticed_named_and_repaired(fetcher, server, pin, said):
     source = pin(FILE, server.offer("/a.tar", FILE))
     path = fetcher().fetch("tiny", [source]).files[0][1]
     path.write_bytes(FILE[:-1] + b"x")

@@ -77,7 +77,7 @@ def test_submodules_can_be_left_out_without_spoiling_the_cache(fetcher, nested, 
     assert [(tmp_path / tree / "third/middle/middle.h").exists() for tree in "ab"] == [False, True]
 
 
-def test_a_changed_byte_in_a_cached_commit_is_noticed_and_mended(fetcher, nested, said, tmp_path):
+def test_a_changed_byte_in_a_cached_commit_is_noticed_and_repaired(fetcher, nested, said, tmp_path):
     pack = fetcher().fetch("tiny", [nested]).pack
     content = bytearray(pack.read_bytes())
     content[len(content) // 2] ^= 1

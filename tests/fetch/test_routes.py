@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from buildkit import FetchError, Origin
-from buildkit.fetch.secrets import redact
 from buildkit.model.pins import Source
+from buildkit.model.redaction import redact
 
 FILE = b"\0the file"
 

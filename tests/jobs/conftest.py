@@ -1,4 +1,4 @@
-"""A bench on which tests drive a real Workshop with real make, ninja and compilers."""
+"""A bench on which tests drive a real BuildRuntime with real make, ninja and compilers."""
 
 import os
 import shutil
@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from buildkit.build.runner import Rules, Workshop
 from buildkit.host.tools import bundled_tool
+from buildkit.jobs.runner import BuildRuntime, Rules
 from buildkit.model.report import Task
 from buildkit.model.target import Compiler, Toolkit
 from buildkit.model.version import Version
@@ -24,15 +24,15 @@ class Bench:
         self.env = {"PATH": os.pathsep.join(map(str, folders))}
         self.compiler = Compiler("gcc", Version("12"), Path(shutil.which("gcc")), Path(shutil.which("g++")))
 
-    def workshop(self, **settings):
+    def runtime(self, **settings):
         folders = {name: self.root / name for name in ("prefix", "cache_dir", "build_dir")}
-        return Workshop(settings=Settings(**{**folders, "launcher": "none", **settings}), reporter=self.said)
+        return BuildRuntime(settings=Settings(**{**folders, "launcher": "none", **settings}), reporter=self.said)
 
-    def runner(self, shop, name="tiny", memory_per_job_mb=1):
+    def runner(self, runtime, name="tiny", memory_per_job_mb=1):
         tree = self.root / name
         tree.mkdir(exist_ok=True)
         log = self.root / f"{name}.log"
-        return shop.runner(
+        return runtime.runner(
             label=name,
             tree=tree,
             log=log,
@@ -44,7 +44,7 @@ class Bench:
 
     @contextmanager
     def building(self, memory_per_job_mb=1, **settings):
-        with self.workshop(**settings) as self.shop, self.runner(self.shop, "tiny", memory_per_job_mb) as runner:
+        with self.runtime(**settings) as self.runtime, self.runner(self.runtime, "tiny", memory_per_job_mb) as runner:
             yield runner
 
     def run(self, runner, *argv, tree="tiny", **env):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from buildkit.build.arch_flags import enforce
+from buildkit.jobs.arch_flags import enforce
 from buildkit.model.arch_parser import parse_archs
 
 

@@ -10,7 +10,7 @@ import time
 import pytest
 
 from buildkit.audit.device import read_archs
-from buildkit.build import compile_cache
+from buildkit.jobs import compile_cache
 from buildkit.model.arch import Archs, CudaArch
 from buildkit.model.errors import BuildError
 
@@ -23,7 +23,7 @@ def compile_one(bench, **settings):
     with bench.building(**settings) as runner:
         bench.run(runner, runner.wrap(bench.compiler.cc), "-c", "one.c", "-o", "one.o")
     assert (bench.root / "tiny/one.o").exists()
-    return bench.shop.summary()
+    return bench.runtime.summary()
 
 
 @pytest.mark.parametrize("launcher", ["sccache", "ccache"])
@@ -88,7 +88,7 @@ def test_a_temporary_folder_too_deep_for_a_socket_works(bench, monkeypatch):
 
 
 def test_two_runs_share_a_cache_and_the_end_of_one_leaves_the_other_working(bench):
-    with bench.workshop(launcher="sccache") as other, bench.runner(other, "other") as runner:
+    with bench.runtime(launcher="sccache") as other, bench.runner(other, "other") as runner:
         compile_one(bench, launcher="sccache")
         bench.write("other/two.c", "int two;\n")
         bench.run(runner, runner.wrap(bench.compiler.cc), "-c", "two.c", tree="other")
@@ -171,7 +171,7 @@ def test_a_server_that_dies_half_way_costs_one_warning(bench):
     bench.write("tiny/one.c", "int one;\n")
     with bench.building(launcher="sccache") as runner:
         bench.run(runner, runner.launcher, bench.compiler.cc, "-c", "one.c", "-o", "first.o")
-        server = bench.shop.cache._server
+        server = bench.runtime.cache._server
         server.send_signal(signal.SIGKILL)
         server.wait()
         bench.run(runner, runner.launcher, bench.compiler.cc, "-c", "one.c")

@@ -4,8 +4,8 @@ import platform
 
 import pytest
 
-from buildkit.build.diagnose import Findings
-from buildkit.build.runner import Rules
+from buildkit.jobs.diagnose import OutputScanner
+from buildkit.jobs.runner import Rules
 from buildkit.model.arch import Archs, CudaArch
 from buildkit.model.errors import BuildError
 from buildkit.model.report import Task
@@ -119,8 +119,8 @@ def test_ninja_reports_its_progress(bench):
     bench.ninja_file("true", 3)
     where = {"tree": bench.root / "tiny", "log": bench.root / "log"}
     with (
-        bench.workshop() as shop,
-        shop.runner(
+        bench.runtime() as runtime,
+        runtime.runner(
             label="tiny", memory_per_job_mb=1, task=Watching(), compiles=True, rules=Rules(), **where
         ) as runner,
     ):
@@ -163,6 +163,6 @@ def test_an_arch_that_nvcc_refuses_is_found_on_the_tiny_file(bench, cuda):
     ],
 )
 def test_only_a_lack_of_memory_counts_as_a_kill(line, killed):
-    findings = Findings()
+    findings = OutputScanner()
     findings.read(line)
     assert bool(findings.kill) == killed

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from buildkit.build.memory import GIB, MIB, Capacity, fewer_jobs, threads_of
-from buildkit.host import limits
+from buildkit.host import resources
+from buildkit.jobs.memory import GIB, MIB, Capacity, fewer_jobs, threads_of
 from buildkit.model.errors import BuildError
 
 # As torch's extension builder does it: through Python, which closes every descriptor.
@@ -73,10 +73,10 @@ def test_packages_build_side_by_side_within_one_pool(bench):
     job = bench.counting_job()
     bench.makefile(f"{job} a", tree="a")
     bench.ninja_file(f"{job} b", tree="b")
-    with bench.workshop(jobs=3) as shop, ThreadPoolExecutor() as threads:
+    with bench.runtime(jobs=3) as runtime, ThreadPoolExecutor() as threads:
 
         def build(name, tool):
-            with bench.runner(shop, name) as runner:
+            with bench.runner(runtime, name) as runner:
                 bench.run(runner, tool, tree=name)
 
         list(threads.map(build, "ab", ["make", "ninja"]))
@@ -115,7 +115,7 @@ def test_threads_are_counted_only_for_nvcc():
 
 
 def test_jobs_follow_the_memory_and_say_so(bench, monkeypatch):
-    monkeypatch.setattr(limits, "cores", lambda: 8)
+    monkeypatch.setattr(resources, "cores", lambda: 8)
     bench.makefile(bench.counting_job())
     with bench.building(memory=500 * MIB, memory_per_job_mb=200) as runner:
         bench.run(runner, "make")
@@ -124,12 +124,12 @@ def test_jobs_follow_the_memory_and_say_so(bench, monkeypatch):
 
 
 def test_packages_side_by_side_share_the_memory(bench, monkeypatch):
-    monkeypatch.setattr(limits, "cores", lambda: 8)
+    monkeypatch.setattr(resources, "cores", lambda: 8)
     job = bench.counting_job()
-    with bench.workshop(memory=500 * MIB) as shop, ThreadPoolExecutor() as threads:
+    with bench.runtime(memory=500 * MIB) as runtime, ThreadPoolExecutor() as threads:
 
         def build(name):
-            with bench.runner(shop, name, memory_per_job_mb=200) as runner:
+            with bench.runner(runtime, name, memory_per_job_mb=200) as runner:
                 bench.makefile(f"{runner.wrap(job)} -c", 3, tree=name)
                 bench.run(runner, "make", tree=name)
 
@@ -151,7 +151,7 @@ def test_a_job_waits_while_real_use_is_near_the_limit(bench):
         script = f"{big} & until [ -e ../events ]; do sleep 0.05; done; sleep 0.5; {small}; wait"
         bench.run(runner, "sh", "-c", script)
     assert len(bench.events()) == 4 and bench.most_at_once() == 1
-    assert 180 * MIB < bench.shop.gate.peak_bytes < 260 * MIB
+    assert 180 * MIB < bench.runtime.limiter.peak_bytes < 260 * MIB
 
 
 def test_jobs_that_outgrow_the_limit_together_end_up_one_at_a_time(bench):
@@ -191,8 +191,8 @@ def test_a_compiler_that_is_killed_when_too_many_copies_run_ends_in_success(benc
 
 def test_a_step_of_nvcc_that_is_killed_under_sccache_resumes_the_build(bench, cuda):
     def kill_one_cicc():
-        while not bench.shop.children.stopped:
-            for pid in bench.shop.children.memory():
+        while not bench.runtime.children.stopped:
+            for pid in bench.runtime.children.memory():
                 with suppress(OSError):
                     if Path(f"/proc/{pid}/comm").read_text() == "cicc\n":
                         return os.kill(pid, signal.SIGKILL)

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from buildkit.build.memory import GIB
-from buildkit.host import limits
+from buildkit.host import resources
+from buildkit.jobs.memory import GIB
 
 V1_UNLIMITED = 9223372036854771712
 
@@ -21,7 +21,7 @@ def machine(tmp_path, monkeypatch):
         for name, text in {**{f"proc/{name}": text for name, text in proc.items()}, **files}.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(f"{text}\n" if text else "")
-        return limits.cores(tmp_path / "proc"), limits.memory_bytes(tmp_path / "proc") / GIB
+        return resources.cores(tmp_path / "proc"), resources.memory_bytes(tmp_path / "proc") / GIB
 
     return make
 
@@ -58,6 +58,6 @@ def test_cores_follow_the_affinity():
     before = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(before)})
     try:
-        assert limits.cores() == 1
+        assert resources.cores() == 1
     finally:
         os.sched_setaffinity(0, before)

@@ -65,15 +65,15 @@ def test_a_signal_to_buildkit_alone_ends_every_child(bench, how):
 
 def test_stop_ends_commands_that_ignore_sigterm_and_those_that_wait_for_a_job(bench):
     stubborn = bench.write("stubborn", f"#!/bin/sh\ntrap '' TERM; touch {bench.root}/started; sleep 600\n")
-    with bench.workshop(jobs=1) as shop, ThreadPoolExecutor() as threads:
+    with bench.runtime(jobs=1) as runtime, ThreadPoolExecutor() as threads:
 
         def build(name):
-            with bench.runner(shop, name) as runner:
+            with bench.runner(runtime, name) as runner:
                 bench.run(runner, stubborn, tree=name)
 
         builds = [threads.submit(build, name) for name in "abc"]
         wait_for((bench.root / "started").exists)
-        shop.stop()
+        runtime.stop()
         assert not working_in(bench.root)
         for build in builds:
             with pytest.raises(BuildError, match="was stopped"):
@@ -85,7 +85,7 @@ def test_make_gets_the_time_to_delete_a_half_written_target(bench):
         bench.makefile(f"{runner.launcher} sh -c 'echo half >$@; sleep 600'", 1)
         build = threads.submit(bench.run, runner, "make")
         wait_for((bench.root / "tiny/t0").exists)
-        bench.shop.stop()
+        bench.runtime.stop()
         assert isinstance(build.exception(60), BuildError)
     assert not (bench.root / "tiny/t0").exists()
 

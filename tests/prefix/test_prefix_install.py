@@ -147,7 +147,7 @@ def test_a_changed_byte_is_noticed_without_a_deep_check_even_if_the_mtime_is_put
     assert site.damage(deep=False) == ["changed: include/nccl.h"]
 
 
-def test_a_copy_of_a_prefix_is_sound(site):
+def test_a_copy_of_a_prefix_is_intact(site):
     site.install("nccl", NCCL)
     copy = Site(site.folder, "copy")
     subprocess.run(["cp", "-r", site.root, copy.root], check=True)

@@ -11,12 +11,14 @@ import zipfile
 import pytest
 
 from buildkit import Refused
-from buildkit.remote.archive import Archive
+from buildkit.remote.archive import PackedArtifact
 from buildkit.remote.trust import generate_key
 
 
 def signed(folder):
-    return {file.name.split("-")[0]: bool(Archive([file.read_bytes()]).signature.key) for file in folder.iterdir()}
+    return {
+        file.name.split("-")[0]: bool(PackedArtifact([file.read_bytes()]).signature.key) for file in folder.iterdir()
+    }
 
 
 def install(project, *args, prefix, cache="cache", **settings):

@@ -63,7 +63,7 @@ def test_a_miss_names_the_input_that_differs_from_the_remotes_artifact(project, 
     assert "nearest remote one in env.TRACE" in plan
 
 
-def test_a_damaged_artifact_costs_a_warning_and_a_build_which_mends_it(project, folder):
+def test_a_damaged_artifact_costs_a_warning_and_a_build_which_repairs_it(project, folder):
     project.configure(remotes=[folder.url])
     project.run("install", "tiny", "--push").ok()
     file = next(folder.path.glob("tiny-*"))

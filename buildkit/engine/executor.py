@@ -28,23 +28,23 @@ from .schedule import forbids_build
 from .session import Session
 
 if TYPE_CHECKING:
-    from ..build.package import Builder
-    from ..build.runner import Workshop
+    from ..building.package import Builder
     from ..fetch.fetcher import Fetcher
+    from ..jobs.runner import BuildRuntime
 
 T = TypeVar("T")
 _TREES_AT_ONCE = 16
 _WIND_DOWN_SECONDS = 3
 
 
-class Supply:
-    """`sound` are the undamaged packages of the prefix, which serve as dependencies when the store has lost them."""
+class Executor:
+    """`intact` are the undamaged packages of the prefix, which serve as dependencies when the store has lost them."""
 
-    def __init__(self, session: Session, plan: Plan, request: Request, sound: Mapping[str, Receipt]) -> None:
+    def __init__(self, session: Session, plan: Plan, request: Request, intact: Mapping[str, Receipt]) -> None:
         self._session = session
         self._plan = plan
         self._request = request
-        self._sound = sound
+        self._intact = intact
         self._lock = threading.RLock()
         self._stack = ExitStack()
         self._futures: dict[Step, Future[Artifact | None]] = {}
@@ -53,7 +53,7 @@ class Supply:
         self._checked: set[Step] = set()
         self._notices: set[str] = set()
         self._failure: BaseException | None = None
-        self._tools: tuple[Fetcher, Workshop, Builder] | None = None
+        self._tools: tuple[Fetcher, BuildRuntime, Builder] | None = None
         self.actions: dict[Step, str] = {}
         """What really happened to each step that was not in the store."""
         self._rekeyed: Rekeyed | None = None
@@ -116,7 +116,7 @@ class Supply:
         session, store = self._session, self._session.store
         if artifact := store.get(step.name, step.key):
             return artifact
-        if step.name in self._sound and self._sound[step.name].package.key == step.key:
+        if step.name in self._intact and self._intact[step.name].package.key == step.key:
             return None
         with store.building(step.name, step.key):
             if artifact := store.get(step.name, step.key):
@@ -126,7 +126,7 @@ class Supply:
                 return artifact
             if forbids_build(step, self._request):
                 raise BuildError(
-                    f"no remote gave a sound {step}, and --no-build forbids building it", hints=["drop --no-build"]
+                    f"no remote gave an intact {step}, and --no-build forbids building it", hints=["drop --no-build"]
                 )
             self.actions[step] = "build"
             return self._build(step)
@@ -157,9 +157,9 @@ class Supply:
         self.actions[rekeyed] = "build"
         return rekeyed
 
-    def _open_tools(self) -> tuple[Fetcher, Workshop, Builder]:
-        from ..build.package import Builder
-        from ..build.runner import Workshop
+    def _open_tools(self) -> tuple[Fetcher, BuildRuntime, Builder]:
+        from ..building.package import Builder
+        from ..jobs.runner import BuildRuntime
 
         session = self._session
         with self._lock:
@@ -167,24 +167,24 @@ class Supply:
                 raise self._failure
             if not self._tools:
                 fetcher = self._stack.enter_context(session.fetcher())
-                workshop = self._stack.enter_context(Workshop(settings=session.settings, reporter=session.reporter))
+                runtime = self._stack.enter_context(BuildRuntime(settings=session.settings, reporter=session.reporter))
                 builder = Builder(
                     settings=session.settings,
                     machine=session.machine,
                     target=self._plan.target,
                     store=session.store,
-                    workshop=workshop,
+                    runtime=runtime,
                     link=self._link,
                     rekey=self._rekey,
                     reporter=session.reporter,
                 )
-                self._tools = fetcher, workshop, builder
+                self._tools = fetcher, runtime, builder
             return self._tools
 
     def _link(self, step: Step, view: Path) -> None:
         artifact = self._futures[step].result()
         if artifact is None:
-            _copy_installed(self._sound[step.name], self._session.prefix.root, view)
+            _copy_installed(self._intact[step.name], self._session.prefix.root, view)
             return
         if step not in self._checked:
             self._session.store.check(artifact)
@@ -195,16 +195,16 @@ class Supply:
 def gather_checked(session: Session, plan: Plan, request: Request, steps: Sequence[Step]) -> dict[Step, Artifact]:
     """Return artifacts for use outside a prefix, with every digest checked."""
     while True:
-        supply = Supply(session, plan, request, {})
+        executor = Executor(session, plan, request, {})
         try:
-            artifacts = supply.gather(steps)
+            artifacts = executor.gather(steps)
             for artifact in artifacts.values():
                 session.store.check(artifact)
         except DamagedArtifact as damaged:
             session.discard(damaged)
         else:
-            if supply.summary:
-                session.reporter.note(supply.summary)
+            if executor.summary:
+                session.reporter.note(executor.summary)
             return artifacts
 
 

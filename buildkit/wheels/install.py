@@ -23,13 +23,21 @@ from ..prefix.journal import free_number, saved_place
 from . import Wheels
 from .backup import restored_on_error
 from .distributions import describe, edited_files, files_of, find_distributions, owners
-from .imports import Failure, own_modules, try_import
+from .imports import ImportFailure, own_modules, try_import
 from .installer import Installer
-from .marks import Mark, any_mark, dist_info, fingerprint, project_name, read_mark, write_mark
+from .provenance import (
+    WheelProvenance,
+    dist_info,
+    fingerprint,
+    matching_provenance,
+    project_name,
+    read_provenance,
+    write_provenance,
+)
 
 
 @contextmanager
-def hand_over(
+def install_wheels(
     python: Python, packages: Sequence[Wheels], *, env: Mapping[str, str], reporter: Reporter
 ) -> Iterator[dict[str, list[str]]]:
     """Install those of the packages' wheels that are not there, then judge them all."""
@@ -37,13 +45,13 @@ def hand_over(
     contents = {
         path: _Contents(path, find_modules=not package.modules) for package in packages for path in package.paths
     }
-    fresh = [path for path in contents if not read_mark(python, path)]
+    fresh = [path for path in contents if not matching_provenance(python, path)]
     own = [project_name(path) for path in contents]
     unmet = {
         p.name: _name_unmet(python, [contents[path] for path in p.paths], own, installer, reporter) for p in packages
     }
 
-    def prove(package: Wheels, folder: Path | None = None) -> list[Failure]:
+    def prove(package: Wheels, folder: Path | None = None) -> list[ImportFailure]:
         """Return the failures that are excused: without a requirement or a driver, a good wheel fails too."""
         modules = package.modules or [module for path in package.paths for module in contents[path].modules]
         failures = try_import(python, modules, env, folder=folder)
@@ -89,15 +97,16 @@ def hand_over(
                 reporter.warn(f"the import of {package.name} is not proven: {when} ({failure.lines[-1]})")
             for path in package.paths:
                 libraries, modules = contents[path].libraries, list(package.modules)
-                write_mark(
-                    folders[path], Mark(wheel=fingerprint(path), libraries=libraries, settled=settled, modules=modules)
+                write_provenance(
+                    folders[path],
+                    WheelProvenance(wheel=fingerprint(path), libraries=libraries, settled=settled, modules=modules),
                 )
         yield replaced
     for path, copy in saved.items():
         reporter.warn(f"kept {path} as {copy}: it was not as buildkit installed it")
 
 
-def take_back(executable: str, wheels: Sequence[Path], reporter: Reporter) -> Callable[[], None]:
+def remove_wheels(executable: str, wheels: Sequence[Path], reporter: Reporter) -> Callable[[], None]:
     try:
         python = find_python(executable, os.environ)
     except Refused:
@@ -107,9 +116,9 @@ def take_back(executable: str, wheels: Sequence[Path], reporter: Reporter) -> Ca
     for wheel in wheels:
         if not (folder := dist_info(python, wheel)):
             continue
-        mark = any_mark(folder)
-        # Where the wheel itself is gone already, any mark has to do.
-        if mark and (not wheel.exists() or mark.wheel == fingerprint(wheel)):
+        provenance = read_provenance(folder)
+        # Where the wheel itself is gone already, any provenance has to do.
+        if provenance and (not wheel.exists() or provenance.wheel == fingerprint(wheel)):
             folders.append(folder)
         else:
             reporter.note(f"{project_name(wheel)} stays in {executable}: it has been replaced by another build")

@@ -19,7 +19,7 @@ from ..model.target import Python
 from ..model.version import canonical_name
 
 if TYPE_CHECKING:
-    from .steps import Build, Text
+    from .build import Build, Text
 
 # What projects list among their build requirements, but get as programs on PATH.
 _PROGRAMS = {"cmake", "ninja", "patchelf"}

@@ -13,7 +13,7 @@ from pathlib import Path
 from ..model.report import Reporter
 
 
-class Shelf:
+class DownloadCache:
     def __init__(self, folder: Path, *, spare: Path, reporter: Reporter) -> None:
         """`spare` is a private folder, not yet made, that stands in for this run if `folder` cannot be written."""
         self._folder = folder
@@ -24,7 +24,7 @@ class Shelf:
         return [path for path in (self._spare / name, self._folder / name) if os.path.isfile(path)]
 
     def used(self, path: Path) -> None:
-        """Mark a file, so that pruning by age keeps it."""
+        """Touch a file, so that pruning by age keeps it."""
         if path.parent == self._folder:
             with suppress(OSError):
                 os.utime(path)

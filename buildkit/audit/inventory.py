@@ -26,7 +26,7 @@ class Dynamic(msgspec.Struct, frozen=True):
     """The run path is a DT_RPATH, which also serves the libraries that this file loads."""
 
 
-class Survey(msgspec.Struct):
+class BinaryInventory(msgspec.Struct):
     """What a folder holds, by paths relative to it."""
 
     root: Path
@@ -46,10 +46,10 @@ class Survey(msgspec.Struct):
     links: list[str] = []
 
 
-def survey(root: Path) -> Survey:
+def take_inventory(root: Path) -> BinaryInventory:
     with open(sys.executable, "rb") as file:
         this_cpu = _cpu(file.read(HEAD_BYTES))
-    found = Survey(root)
+    found = BinaryInventory(root)
     for name, entry in walk(root):
         if is_library(name):
             found.libraries.append(name)

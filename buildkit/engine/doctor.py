@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 import msgspec
 
-from ..host import limits
+from ..host import resources
 from ..host.toolkits import has_all
 from ..host.tools import bundled_tool
 from ..model.errors import BuildkitError
@@ -25,7 +25,7 @@ class Finding(msgspec.Struct, frozen=True):
     problem: bool = False
 
 
-def check_up(session: Session) -> Iterator[Finding]:
+def diagnose(session: Session) -> Iterator[Finding]:
     checks: dict[str, Callable[[Session], Iterator[Finding]]] = {
         "machine": _machine,
         "compiler": _compilers,
@@ -44,7 +44,7 @@ def check_up(session: Session) -> Iterator[Finding]:
 
 def _machine(session: Session) -> Iterator[Finding]:
     machine = session.machine
-    share = f"{limits.cores()} cores and {limits.memory_bytes() / 1024**3:.1f} GiB for builds"
+    share = f"{resources.cores()} cores and {resources.memory_bytes() / 1024**3:.1f} GiB for builds"
     yield Finding("machine", f"{machine.cpu}, glibc {machine.glibc}, {share}")
     yield Finding("gpus", str(machine.gpus) or "none, and none is needed")
     for name in ("cmake", "ninja", "patchelf", "sccache"):
@@ -145,6 +145,6 @@ def _sharing(session: Session) -> Iterator[Finding]:
     if settings.remotes:
         yield from (Finding("remote", line) for line in session.remotes.describe())
     if settings.farm or settings.compile_cache:
-        from ..build.farm import describe
+        from ..jobs.farm import describe
 
         yield from (Finding("farm", line) for line in describe(settings))

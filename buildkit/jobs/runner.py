@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, TextIO
 
 import msgspec
 
-from ..host import limits
+from ..host import resources
 from ..model.arch import Archs
 from ..model.errors import BuildError
 from ..model.report import Reporter, Task
@@ -24,9 +24,9 @@ from ..model.target import Compiler, Toolkit
 from . import confine
 from .calls import CompilerCalls
 from .compile_cache import open_cache
-from .diagnose import Findings
-from .gate import Customer, Gate
+from .diagnose import OutputScanner
 from .launcher import POOL_VARIABLE, Scripts
+from .limiter import JobLimiter, PackageJobs
 from .memory import MIB, Capacity, Share, count, fewer_jobs, gib
 from .output import censor, lines_of, show_progress
 from .pool import JobServer
@@ -60,7 +60,7 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True):
     """Folders besides its tree that it needs, even if they lie within those."""
 
 
-class Workshop:
+class BuildRuntime:
     """The job pool, the compile cache and the processes of one run. Leaving it ends them all."""
 
     def __init__(self, *, settings: Settings, reporter: Reporter) -> None:
@@ -72,7 +72,7 @@ class Workshop:
         self._stack: ExitStack | None = None
         self._made: list[Path] = []
 
-    def __enter__(self) -> Workshop:
+    def __enter__(self) -> BuildRuntime:
         settings = self.settings
         with ExitStack() as stack:
             # A file that others cannot read stays private. Under a strict umask, all that a build makes would.
@@ -86,13 +86,13 @@ class Workshop:
             self.children = stack.enter_context(closing(Children(self.folder)))
             self.cache = stack.enter_context(closing(open_cache(settings, self.folder, self.children, self.reporter)))
             self.capacity = Capacity(
-                cores=limits.cores(),
-                memory_bytes=min(limits.memory_bytes(), settings.memory or limits.memory_bytes()),
+                cores=resources.cores(),
+                memory_bytes=min(resources.memory_bytes(), settings.memory or resources.memory_bytes()),
                 jobs=settings.jobs,
                 farm=0 if settings.jobs else self.cache.farm_slots,
             )
             self.pool = stack.enter_context(closing(self.new_pool(self.capacity.size)))
-            self.gate = stack.enter_context(closing(Gate(self.folder, self.capacity, self.children)))
+            self.limiter = stack.enter_context(closing(JobLimiter(self.folder, self.capacity, self.children)))
             self._stack = stack.pop_all()
         return self
 
@@ -163,7 +163,7 @@ class PackageRunner:
 
     def __init__(
         self,
-        workshop: Workshop,
+        runtime: BuildRuntime,
         *,
         label: str,
         tree: Path,
@@ -173,7 +173,7 @@ class PackageRunner:
         compiles: bool,
         rules: Rules,
     ) -> None:
-        self._shop = workshop
+        self._runtime = runtime
         self._label = label
         self._tree = tree
         self._log = log
@@ -183,18 +183,18 @@ class PackageRunner:
         self._rules = rules
         self._cached = compiles and rules.cached
         self._calls = CompilerCalls(
-            tree, archs=rules.archs, secrets=rules.secrets, guarded=[workshop.settings.prefix.resolve()]
+            tree, archs=rules.archs, secrets=rules.secrets, guarded=[runtime.settings.prefix.resolve()]
         )
-        self._unenforced = workshop.new_file("unenforced")
+        self._unenforced = runtime.new_file("unenforced")
         self._resumes = 0
         self._clean = censor(rules.secrets)
         self._scripts = Scripts(tree / "launch")
         if compiles:
-            cache = workshop.cache
-            self._customer = Customer(share, self._calls.review, use_cache=lambda: self._cached and cache.ready())
-            number = workshop.gate.enrol(self._customer)
-            self._bypassed = workshop.folder / f"{number}.bypassed"
-            self._scripts.write_launcher(run=workshop.folder, customer=number, cache=cache.program, cache_env=cache.env)
+            cache = runtime.cache
+            self._jobs = PackageJobs(share, self._calls.review, use_cache=lambda: self._cached and cache.ready())
+            number = runtime.limiter.register(self._jobs)
+            self._bypassed = runtime.folder / f"{number}.bypassed"
+            self._scripts.write_launcher(run=runtime.folder, package=number, cache=cache.program, cache_env=cache.env)
 
     @property
     def jobs(self) -> int:
@@ -223,14 +223,14 @@ class PackageRunner:
     def run(self, argv: Sequence[str], *, cwd: Path, env: Mapping[str, str]) -> None:
         """Run a command to its end. If a compiler is killed, run it again in the same tree with fewer jobs."""
         while True:
-            status, findings = self._attempt(argv, cwd, env)
+            status, scanner = self._attempt(argv, cwd, env)
             if status == 0:
                 return
-            killed = bool(findings.kill) or status in _KILLED_STATUSES
+            killed = bool(scanner.kill) or status in _KILLED_STATUSES
             jobs = fewer_jobs(self.jobs, resumes=self._resumes) if killed else None
             if jobs is None:
-                raise self._failure(f"cannot build {self._label}", argv, cwd, env, status, findings)
-            self._shop.reporter.warn(
+                raise self._failure(f"cannot build {self._label}", argv, cwd, env, status, scanner)
+            self._runtime.reporter.warn(
                 f"{self._label}: a compiler was killed, probably for lack of memory; "
                 f"resuming with {count(jobs, 'job')} instead of {self.jobs}"
             )
@@ -246,11 +246,11 @@ class PackageRunner:
         (folder / name).write_text(text)
         host = ["-ccbin", str(compiler.cxx)] if toolkit.gpu == "cuda" else []
         argv = [str(toolkit.compiler), "-c", name, "-o", "trial.o", *archs.flags, *host]
-        status, findings = self._attempt([str(self._scripts.launcher), *argv], folder, env)
+        status, scanner = self._attempt([str(self._scripts.launcher), *argv], folder, env)
         if status:
             tools = f"{toolkit.compiler.name} {toolkit.version} with {compiler}"
             message = f"cannot build {self._label}: {tools} fails on a tiny file"
-            error = self._failure(message, argv, folder, env, status, findings)
+            error = self._failure(message, argv, folder, env, status, scanner)
             error.hints = error.hints or [
                 f"choose another toolkit with --{toolkit.gpu}, or host compilers with BUILDKIT_CC and BUILDKIT_CXX"
             ]
@@ -261,54 +261,54 @@ class PackageRunner:
     def conclude(self) -> None:
         """Tell what shaped a build that ended well."""
         if replaced := self._calls.replaced:
-            self._shop.reporter.note(
+            self._runtime.reporter.note(
                 f"{self._label}: calls for {replaced} were compiled for {self._rules.archs}; "
                 f'arch-flags = "keep" under [package.{self._rules.name}] keeps the project\'s own lists'
             )
         if self._compiles:
             self._report_bypasses(f"some files of {self._label}", "which were compiled without it")
-            held = ", and jobs were held back" if self._customer.held_back else ""
-            self._write(f"# the processes of this run have peaked at {gib(self._shop.gate.peak_bytes)}{held}")
+            held = ", and jobs were held back" if self._jobs.held_back else ""
+            self._write(f"# the processes of this run have peaked at {gib(self._runtime.limiter.peak_bytes)}{held}")
 
     def _report_bypasses(self, what: str, outcome: str) -> bool:
         if not self._bypassed.exists():
             return False
-        name = self._shop.cache.name
+        name = self._runtime.cache.name
         for record in self._bypassed.read_text(errors="replace").split("\0")[:-1]:
             self._write(self._clean(f"# {name} failed where the compiler alone did not: {record.strip()}"))
         self._bypassed.unlink()
-        self._shop.blame_cache(f"{name} fails on {what}, {outcome}; its words are in {self._log.name}")
+        self._runtime.blame_cache(f"{name} fails on {what}, {outcome}; its words are in {self._log.name}")
         return True
 
-    def _attempt(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> tuple[int, Findings]:
-        shop = self._shop
+    def _attempt(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> tuple[int, OutputScanner]:
+        runtime = self._runtime
         self._write(self._clean(f"$ {_command(argv, cwd)}"))
-        findings = Findings()
+        scanner = OutputScanner()
         with ExitStack() as stack:
             if self._compiles:
-                stack.enter_context(shop.pool.slot())
-                # A package that must run fewer jobs gets a smaller pool. The gate still counts its compilers with all.
-                narrow = self.jobs < shop.capacity.size
-                pool = stack.enter_context(closing(shop.new_pool(self.jobs - 1))) if narrow else shop.pool
+                stack.enter_context(runtime.pool.slot())
+                # A package that must run fewer jobs gets a smaller pool. The limiter still counts its compilers.
+                narrow = self.jobs < runtime.capacity.size
+                pool = stack.enter_context(closing(runtime.new_pool(self.jobs - 1))) if narrow else runtime.pool
                 path = self._scripts.with_shims(env.get("PATH", os.defpath))
                 env = {**env, "PATH": path, POOL_VARIABLE: str(pool.path)}
             pipe, output = os.pipe()
             stack.callback(os.close, pipe)
             try:
-                process = shop.children.start(self._confined(argv, cwd, env), cwd=cwd, env=env, output=output)
+                process = runtime.children.start(self._confined(argv, cwd, env), cwd=cwd, env=env, output=output)
             except (OSError, ValueError) as error:
                 raise self._not_started(argv[0], error) from error
             finally:
                 os.close(output)
-            stack.callback(shop.children.finish, process)
+            stack.callback(runtime.children.finish, process)
             for line in map(self._clean, lines_of(process, pipe)):
                 self._write(line)
-                findings.read(line)
+                scanner.read(line)
                 show_progress(line, self._task)
             status = process.wait()
-        if shop.children.stopped:
+        if runtime.children.stopped:
             raise BuildError(f"the build of {self._label} was stopped")
-        return status, findings
+        return status, scanner
 
     def _confined(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> list[str]:
         program = argv[0] if os.sep not in argv[0] else cwd / argv[0]
@@ -318,14 +318,14 @@ class PackageRunner:
         return confine.command(
             list(argv),
             network=self._rules.network,
-            read_only=_existing([*self._shop.guarded(), *self._rules.read_only]),
-            writable=_existing([self._tree, self._shop.folder, *self._shop.cache.folders, *self._rules.writable]),
+            read_only=_existing([*self._runtime.guarded(), *self._rules.read_only]),
+            writable=_existing([self._tree, self._runtime.folder, *self._runtime.cache.folders, *self._rules.writable]),
             report=str(self._unenforced),
         )
 
     def _write(self, line: str) -> None:
         self._log.write(f"{line}\n")
-        self._shop.reporter.debug(line)
+        self._runtime.reporter.debug(line)
 
     def _not_started(self, program: str, error: OSError | ValueError) -> BuildError:
         if isinstance(error, InterruptedError):
@@ -338,16 +338,16 @@ class PackageRunner:
         )
 
     def _failure(
-        self, message: str, argv: Sequence[str], cwd: Path, env: Mapping[str, str], status: int, findings: Findings
+        self, message: str, argv: Sequence[str], cwd: Path, env: Mapping[str, str], status: int, scanner: OutputScanner
     ) -> BuildError:
-        advice = findings.advice()
-        if findings.kill or status in _KILLED_STATUSES:
+        advice = scanner.advice()
+        if scanner.kill or status in _KILLED_STATUSES:
             advice = (
                 f"A compiler was killed, probably for lack of memory, with {count(self.jobs, 'job')} at a time and "
-                f"a limit of {gib(self._shop.capacity.memory_bytes)}.",
+                f"a limit of {gib(self._runtime.capacity.memory_bytes)}.",
                 "give the machine or the container more memory, or ask for fewer archs; the next run resumes",
             )
-        elif findings.wants_network and not self._rules.network:
+        elif scanner.wants_network and not self._rules.network:
             advice = (
                 "The build probably wants the network, which it does not have: what it downloaded would be in no key.",
                 "pin what it downloads as part of its source; or else, without --offline, "
@@ -360,7 +360,7 @@ class PackageRunner:
                 f'set arch-flags = "keep" under [package.{self._rules.name}]'
             )
         ending = f"exit status {status}" if status > 0 else f"signal {-status}"
-        details = [*findings.excerpt, "", *(advice[:1] if advice else ())]
+        details = [*scanner.excerpt, "", *(advice[:1] if advice else ())]
         details += [f"command ({ending}): {self._clean(_command(argv, cwd))}"]
         details += [f"log:  {self._log.name}", f"tree: {self._tree}"]
         return BuildError(message, details=details, hints=hints)

@@ -9,7 +9,7 @@ from typing import Any
 import requests
 from urllib3 import BaseHTTPResponse, Retry
 
-from .hosts import Failure, Hosts
+from .hosts import Hosts, RouteFailure
 from .limits import Limits
 from .retry import MAX_WAIT_SECONDS, retry_after
 from .routes import Route, host_of, is_loopback, printable
@@ -41,10 +41,10 @@ def make_session() -> requests.Session:
         status_forcelist=(429, 500, 502, 503, 504),
         raise_on_status=False,
     )
-    return Session(Route(""), hosts=None, limits=Limits(), retry=retry)
+    return HttpSession(Route(""), hosts=None, limits=Limits(), retry=retry)
 
 
-class Session(requests.Session):
+class HttpSession(requests.Session):
     """Serves one route, so an origin may adjust it for its own URLs."""
 
     def __init__(self, route: Route, *, hosts: Hosts | None, limits: Limits, retry: Retry | int = 0) -> None:
@@ -67,7 +67,7 @@ class Session(requests.Session):
         if is_loopback(url):
             options["proxies"] = {}
         elif not self._route.may_leave:
-            raise Failure(f"it redirects to {host_of(url)}, and upstream is not among the origins allowed")
+            raise RouteFailure(f"it redirects to {host_of(url)}, and upstream is not among the origins allowed")
         return super().send(request, **{**options, "timeout": options.get("timeout") or self._timeout})
 
     def get_redirect_target(self, resp: requests.Response) -> str | None:

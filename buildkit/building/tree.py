@@ -18,8 +18,8 @@ from pathlib import Path
 from ..locks import try_lock
 from ..model.errors import BuildError
 from ..settings.load import private_folder
+from ..store.cache_items import TREE_MARK, is_build_tree
 from ..store.files import remove_tree
-from ..store.inventory import TREE_MARK, is_build_tree
 
 
 class BuildTree:

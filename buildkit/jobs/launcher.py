@@ -19,7 +19,7 @@ from .diagnose import KILLED
 POOL_VARIABLE = "BUILDKIT_JOB_POOL"
 
 _LAUNCH = r"""#!/bin/sh
-# buildkit's launcher: hand the call to the gate, wait for room, then compile as the gate says.
+# buildkit's launcher: hand the call to the limiter, wait for room, then compile as the limiter says.
 run=@run@ wrapped=@wrapped@ shims=@shims@
 case $* in *"$wrapped"/*)  # as in nvcc -ccbin $(CXX): the cache must see the real compiler
     for arg; do
@@ -32,13 +32,13 @@ case $1 in "$shims"/*) exec "$@" ;; esac  # it comes back here with the real com
 while case $PATH in *"$shims":*) ;; *) false ;; esac; do  # or a wrapper that calls gcc by name would call us
     PATH=${PATH%%"$shims":*}${PATH#*"$shims":}
 done
-[ -z "$BUILDKIT_IN_JOB" ] && [ -p "$run/gate" ] || exec "$@"
+[ -z "$BUILDKIT_IN_JOB" ] && [ -p "$run/limiter" ] || exec "$@"
 export BUILDKIT_IN_JOB=1
-job=$run/@customer@.$$
+job=$run/@package@.$$
 @mkfifo@ "$job" || exit
 printf '%s\0' "$PWD" "$@" >"$job.args"
 exec 6<>"$job" 7<"$job"
-echo "@customer@.$$" >"$run/gate"
+echo "@package@.$$" >"$run/limiter"
 read -r mode changed <&7
 exec 6<&-
 [ -z "$changed" ] || . "$job.args"
@@ -57,7 +57,7 @@ if [ "$mode" = cache ]; then
     fi
     # The cache must never be what fails a build, so the compiler has the last word.
     "$@" 7<&- || leave $?
-    { printf '%s\n' "$*"; @cat@ "$job.err"; printf '\0'; } >>"$run/@customer@.bypassed"
+    { printf '%s\n' "$*"; @cat@ "$job.err"; printf '\0'; } >>"$run/@package@.bypassed"
 else
     "$@" 7<&- || leave $?
 fi
@@ -107,10 +107,10 @@ class Scripts:
         self._shimmed: str | None = None
         self.launcher = self._folder / "launch"
 
-    def write_launcher(self, *, run: Path, customer: int, cache: str, cache_env: Mapping[str, str]) -> None:
-        """`cache` is the program that goes before the compiler when the gate answers `cache`."""
+    def write_launcher(self, *, run: Path, package: int, cache: str, cache_env: Mapping[str, str]) -> None:
+        """`cache` is the program that goes before the compiler when the limiter answers `cache`."""
         tools = {name: shutil.which(name, path=os.defpath) or name for name in ("mkfifo", "cat", "grep")}
-        words = {**tools, "run": run, "wrapped": self._wrapped, "shims": self._shims, "customer": customer}
+        words = {**tools, "run": run, "wrapped": self._wrapped, "shims": self._shims, "package": package}
         words["killed"] = KILLED.pattern
         values = {name: shlex.quote(str(value)) for name, value in words.items()}
         assignments = (f"{name}={shlex.quote(value)}" for name, value in cache_env.items())

@@ -17,9 +17,9 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from ..fetch.secrets import redact
 from ..host.tools import bundled_tool
 from ..model.errors import BuildkitError
+from ..model.redaction import redact
 from ..model.report import Reporter
 
 if TYPE_CHECKING:
@@ -145,7 +145,7 @@ def _cause(log: str) -> str:
 def _ask_scheduler(settings: Settings) -> _Status:
     import requests
 
-    from ..fetch.session import explain, make_session
+    from ..fetch.http import explain, make_session
 
     if not re.match(r"https?://", settings.farm):
         raise BuildkitError("write it as a URL, such as http://scheduler:10600")

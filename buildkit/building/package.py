@@ -17,6 +17,10 @@ from ..fetch.fetcher import Fetched
 from ..fetch.local import SourceFolder
 from ..fetch.patch import apply_patch
 from ..host.machine import Machine, own_folders
+from ..jobs import confine
+from ..jobs.calls import EMBEDS
+from ..jobs.output import censor
+from ..jobs.runner import BuildRuntime, PackageRunner, Rules
 from ..model.arch import Archs
 from ..model.digests import file_digest
 from ..model.errors import BuildError, BuildkitError, ProofError
@@ -26,14 +30,11 @@ from ..model.report import Reporter
 from ..model.target import Compiler, Toolkit
 from ..settings.load import Settings
 from ..store.store import Artifact, Store
-from . import confine, views
-from .calls import EMBEDS
+from . import views
+from .build import Build
 from .environment import build_environment, library_folders
-from .output import censor
+from .leaks import refuse_leaks
 from .resume import Resumption
-from .runner import PackageRunner, Rules, Workshop
-from .secrets import refuse_leaks
-from .steps import Build
 from .tree import BuildTree, build_root, claim_tree
 
 Rekey = Callable[[Step, set[str]], Step]
@@ -48,7 +49,7 @@ class Builder:
         machine: Machine,
         target: Target | None,
         store: Store,
-        workshop: Workshop,
+        runtime: BuildRuntime,
         link: views.Linker,
         rekey: Rekey,
         reporter: Reporter,
@@ -57,7 +58,7 @@ class Builder:
         self._machine = machine
         self._target = target
         self._store = store
-        self._workshop = workshop
+        self._runtime = runtime
         self._link = link
         self._rekey = rekey
         self._reporter = reporter
@@ -103,7 +104,7 @@ class Builder:
             )
             prefix = None if step.recipe.relocatable else self._settings.prefix
             with (
-                self._workshop.runner(
+                self._runtime.runner(
                     label=str(step),
                     tree=tree.root,
                     log=self._settings.cache_dir / "logs" / f"{step.name}-{step.key[:12]}.log",

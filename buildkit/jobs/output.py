@@ -9,7 +9,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterable, Iterator
 
-from ..fetch.secrets import redact
+from ..model.redaction import redact
 from ..model.report import Task
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")

@@ -25,12 +25,12 @@ class _Versioned(msgspec.Struct):
     schema: int
 
 
-def seal(record: msgspec.Struct) -> bytes:
+def encode_record(record: msgspec.Struct) -> bytes:
     rest = msgspec.json.encode(record)[1:] + b"\n"
     return _head(rest) + rest
 
 
-def unseal(path: Path, kind: type[T]) -> T:
+def read_record(path: Path, kind: type[T]) -> T:
     """Read a record of format version 1."""
     if (size := path.stat().st_size) > MAX_RECORD_BYTES or not path.is_file():
         raise Unreadable(f"it is not a file of at most {MAX_RECORD_BYTES >> 20} MiB")
@@ -38,7 +38,7 @@ def unseal(path: Path, kind: type[T]) -> T:
         data = file.read(size)
     start = data.find(b",") + 1
     try:
-        # A later format may be sealed in another way, so the version counts before the checksum.
+        # A later format may be checksummed in another way, so the version counts before the checksum.
         if not data.startswith(b'"schema":1,', start):
             schema = msgspec.json.decode(data, type=_Versioned).schema
             if schema > 1:

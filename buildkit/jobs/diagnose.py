@@ -97,7 +97,7 @@ _ADVICE = [
 ]
 
 
-class Findings:
+class OutputScanner:
     """What is worth keeping of one command's output."""
 
     def __init__(self) -> None:

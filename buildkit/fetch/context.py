@@ -10,13 +10,13 @@ import msgspec
 from ..model.report import Reporter
 from .hosts import Hosts
 from .limits import Limits
-from .routes import Policy
+from .routes import RoutePolicy
 
 
-class Access(msgspec.Struct, frozen=True, kw_only=True):
+class FetchContext(msgspec.Struct, frozen=True, kw_only=True):
     sources: Path | None
     """The folder of `--sources`."""
-    policy: Policy
+    policy: RoutePolicy
     limits: Limits
     reporter: Reporter
     hosts: Hosts = msgspec.field(default_factory=Hosts)

@@ -20,9 +20,9 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from ..fetch.secrets import redact
 from ..host.tools import bundled_tool
 from ..model.errors import BuildError
+from ..model.redaction import redact
 from ..model.report import Reporter
 from .memory import MIB, count
 from .processes import Children

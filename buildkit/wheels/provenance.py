@@ -1,6 +1,6 @@
 """Remember in a package's dist-info folder which wheel it came from.
 
-Two builds of a release have one name and version, so the installer's own records cannot tell them apart. The mark is
+Two builds of a release have one name and version, so the installer's records cannot tell them apart. Our file is
 listed in RECORD: it leaves with the package, whoever removes or replaces that.
 """
 
@@ -20,7 +20,7 @@ _FILE = "buildkit.json"
 _TAIL_BYTES = 2 * 1024**2
 
 
-class Mark(msgspec.Struct, frozen=True, kw_only=True):
+class WheelProvenance(msgspec.Struct, frozen=True, kw_only=True):
     schema: int = 1
     wheel: str = ""
     """The fingerprint of the wheel."""
@@ -43,39 +43,39 @@ def dist_info(python: Python, wheel: Path) -> Path | None:
     return next((folder for folder in folders if project_name(folder) == project_name(wheel)), None)
 
 
-def any_mark(folder: Path) -> Mark | None:
-    """Read the mark of a package, if buildkit installed it."""
+def read_provenance(folder: Path) -> WheelProvenance | None:
+    """Read the provenance of a package, if buildkit installed it."""
     try:
-        mark = msgspec.json.decode((folder / _FILE).read_bytes(), type=Mark)
+        provenance = msgspec.json.decode((folder / _FILE).read_bytes(), type=WheelProvenance)
     except (OSError, msgspec.DecodeError):
         return None
-    if mark.schema > 1:
+    if provenance.schema > 1:
         raise Refused(
-            f"{folder / _FILE} has format version {mark.schema}, and this buildkit reads version 1",
+            f"{folder / _FILE} has format version {provenance.schema}, and this buildkit reads version 1",
             hints=["upgrade buildkit"],
         )
-    return mark
+    return provenance
 
 
-def read_mark(python: Python, wheel: Path) -> Mark | None:
-    """Return the mark, if this very wheel is installed and its compiled files are in place."""
+def matching_provenance(python: Python, wheel: Path) -> WheelProvenance | None:
+    """Return the provenance, if this very wheel is installed and its compiled files are in place."""
     folder = dist_info(python, wheel)
-    mark = any_mark(folder) if folder else None
-    if not folder or not mark or mark.wheel != fingerprint(wheel):
+    provenance = read_provenance(folder) if folder else None
+    if not folder or not provenance or provenance.wheel != fingerprint(wheel):
         return None
     try:
-        whole = all((folder.parent / path).stat().st_size == size for path, size in mark.libraries.items())
+        whole = all((folder.parent / path).stat().st_size == size for path, size in provenance.libraries.items())
     except OSError:
         return None
-    return mark if whole else None
+    return provenance if whole else None
 
 
-def write_mark(folder: Path, mark: Mark) -> None:
+def write_provenance(folder: Path, provenance: WheelProvenance) -> None:
     line = f"{folder.name}/{_FILE},,\n".encode()
     record = (folder / "RECORD").read_bytes()
     if line not in record:
         _replace(folder / "RECORD", line + record)
-    _replace(folder / _FILE, msgspec.json.encode(mark))
+    _replace(folder / _FILE, msgspec.json.encode(provenance))
 
 
 def fingerprint(wheel: Path) -> str:

@@ -20,7 +20,7 @@ from pathlib import Path
 
 import msgspec
 
-from ..host.limits import available_bytes
+from ..host.resources import available_bytes
 from .calls import Call
 from .memory import Capacity, Share, room_for, threads_of, with_threads
 from .processes import Children
@@ -29,8 +29,8 @@ _SAMPLE_SECONDS = 0.2
 _SETTLE_SECONDS = 1.0
 
 
-class Customer(msgspec.Struct, eq=False):
-    """A package whose compilers pass the gate."""
+class PackageJobs(msgspec.Struct, eq=False):
+    """A package whose compilers pass the limiter."""
 
     share: Share
     review: Callable[[list[str], Path], Call]
@@ -40,7 +40,7 @@ class Customer(msgspec.Struct, eq=False):
 
 
 class _Job(msgspec.Struct):
-    customer: Customer
+    package: PackageJobs
     pipe: Path
     given: list[str]
     call: Call
@@ -49,33 +49,33 @@ class _Job(msgspec.Struct):
     threads: int = 1
 
 
-class Gate:
+class JobLimiter:
     def __init__(self, folder: Path, capacity: Capacity, children: Children) -> None:
         self.peak_bytes = 0
         """The highest sample of all the run's children together."""
         self._folder = folder
         self._capacity = capacity
         self._children = children
-        self._customers: list[Customer] = []
+        self._packages: list[PackageJobs] = []
         self._waiting: dict[int, _Job] = {}
         self._running: dict[int, _Job] = {}
         self._probes: dict[int, _Job] = {}
         self._used_bytes = 0
         self._next_kill = 0.0
         self._closed = False
-        os.mkfifo(folder / "gate", 0o600)
-        self._requests = os.open(folder / "gate", os.O_RDWR)
+        os.mkfifo(folder / "limiter", 0o600)
+        self._requests = os.open(folder / "limiter", os.O_RDWR)
         self._poll = select.poll()
         self._poll.register(self._requests, select.POLLIN)
         self._lock = threading.Lock()
-        self._thread = threading.Thread(target=self._serve, name="gate", daemon=True)
+        self._thread = threading.Thread(target=self._serve, name="limiter", daemon=True)
         self._thread.start()
 
-    def enrol(self, customer: Customer) -> int:
+    def register(self, package: PackageJobs) -> int:
         """Return the number by which a package's launchers name it."""
         with self._lock:
-            self._customers.append(customer)
-            return len(self._customers) - 1
+            self._packages.append(package)
+            return len(self._packages) - 1
 
     def close(self) -> None:
         self._closed = True
@@ -112,9 +112,9 @@ class Gate:
         except OSError:  # the launcher has been killed
             pipe.unlink(missing_ok=True)
             return
-        customer = self._customers[int(name.partition(".")[0])]
-        call = customer.review(argv, Path(cwd))
-        job = _Job(customer, pipe, argv, call, threads_of(call.argv, cores=self._capacity.cores))
+        package = self._packages[int(name.partition(".")[0])]
+        call = package.review(argv, Path(cwd))
+        job = _Job(package, pipe, argv, call, threads_of(call.argv, cores=self._capacity.cores))
         (self._waiting if call.waits else self._probes)[fd] = job
         self._poll.register(fd, 0)  # an error, always reported, means that no reader is left
         if not call.waits:
@@ -130,29 +130,29 @@ class Gate:
     def _admit(self) -> None:
         """Start jobs in the order of their asking, each with as many of its threads as there is room for."""
         for fd, job in list(self._waiting.items()):
-            customer = job.customer
-            own = sum(other.threads for other in self._running.values() if other.customer is customer)
-            if own >= customer.share.jobs:
+            package = job.package
+            own = sum(other.threads for other in self._running.values() if other.package is package)
+            if own >= package.share.jobs:
                 continue
-            if self._running and not self._fits(customer, 1):
+            if self._running and not self._fits(package, 1):
                 return
-            wish = min(job.asked, customer.share.jobs - own)
-            job.threads = next((threads for threads in range(wish, 1, -1) if self._fits(customer, threads)), 1)
+            wish = min(job.asked, package.share.jobs - own)
+            job.threads = next((threads for threads in range(wish, 1, -1) if self._fits(package, threads)), 1)
             self._running[fd] = self._waiting.pop(fd)
             _answer(fd, job)
 
-    def _fits(self, customer: Customer, threads: int) -> bool:
+    def _fits(self, package: PackageJobs, threads: int) -> bool:
         running = self._running.values()
         if sum(other.threads for other in running) + threads > self._capacity.size:
             return False
         fits = room_for(
-            threads * customer.share.bytes_per_job,
-            reserved=sum(other.threads * other.customer.share.bytes_per_job for other in running),
+            threads * package.share.bytes_per_job,
+            reserved=sum(other.threads * other.package.share.bytes_per_job for other in running),
             used=self._used_bytes,
             available=available_bytes(),
             limit=self._capacity.memory_bytes,
         )
-        customer.held_back |= not fits
+        package.held_back |= not fits
         return fits
 
     def _sample(self) -> None:
@@ -168,7 +168,7 @@ class Gate:
 
     def _could_run_fewer(self) -> bool:
         """A kill is of use only if whichever package it hits can resume with fewer jobs."""
-        return len(self._running) > 1 and all(job.customer.share.jobs > 1 for job in self._running.values())
+        return len(self._running) > 1 and all(job.package.share.jobs > 1 for job in self._running.values())
 
 
 def _answer(fd: int, job: _Job) -> None:
@@ -176,6 +176,6 @@ def _answer(fd: int, job: _Job) -> None:
     argv = with_threads(job.call.argv, job.threads) if job.asked else job.call.argv
     if changed := argv != job.given:
         Path(f"{job.pipe}.args").write_bytes(os.fsencode(f"set -- {shlex.join(argv)}\n"))
-    mode = "cache" if job.call.cacheable and job.customer.use_cache() else "plain"
+    mode = "cache" if job.call.cacheable and job.package.use_cache() else "plain"
     with suppress(BrokenPipeError):
         os.write(fd, f"{mode} {'changed' if changed else ''}\n".encode())

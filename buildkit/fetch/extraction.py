@@ -7,11 +7,11 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from .entries import BadArchive, Entry
+from .entries import BadArchive, Member
 from .limits import MIB, Limits
 
 
-class Tree:
+class Extraction:
     def __init__(self, root: Path, limits: Limits) -> None:
         self.root = os.path.realpath(root)
         self._limits = limits
@@ -48,7 +48,7 @@ class Tree:
     def holds(self, real_path: str) -> bool:
         return (real_path + "/").startswith(self.root + "/")
 
-    def write(self, entry: Entry) -> None:
+    def write(self, entry: Member) -> None:
         """Owners, setuid bits and the like are dropped: only the executable bit and the time are kept."""
         parts = self.parts(entry.name)
         if entry.kind == "folder":
@@ -91,7 +91,7 @@ class Tree:
                 links.append(path)
             os.rename(child.path, path)
 
-    def _hard_link(self, entry: Entry, parts: tuple[str, ...]) -> None:
+    def _hard_link(self, entry: Member, parts: tuple[str, ...]) -> None:
         target = self.parts(entry.target)
         if target == parts:
             return  # tar writes this for a file that was named twice
