@@ -14,19 +14,28 @@ if TYPE_CHECKING:
     from .api import plan as plan
     from .building.build import Build as Build
     from .hooks import hookimpl as hookimpl
+    from .model.arch import Archs as Archs
     from .model.errors import BuildError as BuildError
     from .model.errors import BuildkitError as BuildkitError
     from .model.errors import FetchError as FetchError
     from .model.errors import Refused as Refused
+    from .model.pins import Pins as Pins
     from .model.pins import Stack as Stack
+    from .model.pins import StackSet as StackSet
     from .model.plugin_types import Origin as Origin
+    from .model.plugin_types import RecipeFolders as RecipeFolders
     from .model.plugin_types import Remote as Remote
     from .model.recipe import Option as Option
     from .model.recipe import Provides as Provides
     from .model.recipe import Recipe as Recipe
+    from .model.recipe import Role as Role
     from .model.recipe import Spec as Spec
+    from .model.recipe import Vendor as Vendor
+    from .model.target import Toolkit as Toolkit
+    from .model.version import Version as Version
 
 _HOMES = {
+    "Archs": "model.arch",
     "Build": "building.build",
     "BuildError": "model.errors",
     "BuildkitError": "model.errors",
@@ -34,12 +43,19 @@ _HOMES = {
     "Option": "model.recipe",
     "Origin": "model.plugin_types",
     "Outcome": "api",
+    "Pins": "model.pins",
     "Provides": "model.recipe",
     "Recipe": "model.recipe",
+    "RecipeFolders": "model.plugin_types",
     "Refused": "model.errors",
     "Remote": "model.plugin_types",
+    "Role": "model.recipe",
     "Spec": "model.recipe",
     "Stack": "model.pins",
+    "StackSet": "model.pins",
+    "Toolkit": "model.target",
+    "Vendor": "model.recipe",
+    "Version": "model.version",
     "hookimpl": "hooks",
     "install": "api",
     "plan": "api",

@@ -1,7 +1,7 @@
 """A build backend: install the project's packages, then let scikit-build-core build against them.
 
     [build-system]
-    requires = ["gpu-buildkit"]
+    requires = ["gpu-buildkit @ file:///path/to/buildkit"]
     build-backend = "buildkit.backend"
 
 This is an entry point, as the command line is: pip shows what it writes to stderr.
@@ -45,8 +45,11 @@ def _build(hook: str, folder: str, settings: ConfigSettings, metadata: str | Non
     from .settings.load import load_settings
 
     reporter = Console(verbose=True)  # pip hides it unless asked
+    given = settings or {}
+    ours = {key.removeprefix("buildkit."): value for key, value in given.items() if key.startswith("buildkit.")}
+    theirs = {key: value for key, value in given.items() if not key.startswith("buildkit.")}
     try:
-        return build_project(Session(load_settings({}), reporter), hook, Path(folder), settings or {}, metadata).name
+        return build_project(Session(load_settings(ours), reporter), hook, Path(folder), theirs, metadata).name
     except BuildkitError as error:
         print_error(error)
         raise SystemExit(error.exit_code) from None

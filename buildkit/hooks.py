@@ -12,7 +12,7 @@ import pluggy
 
 if TYPE_CHECKING:
     from .model.pins import Stack
-    from .model.plugin_types import Origin, Remote
+    from .model.plugin_types import Origin, RecipeFolders, Remote
     from .model.recipe import Recipe
 
 hookspec = pluggy.HookspecMarker("buildkit")
@@ -22,6 +22,12 @@ hookimpl = pluggy.HookimplMarker("buildkit")
 @hookspec
 def buildkit_recipes() -> list[Recipe]:
     """Return recipes. Two of one name are an error, unless one sets `replaces`."""
+    raise NotImplementedError
+
+
+@hookspec
+def buildkit_recipe_folders() -> list[RecipeFolders]:
+    """Return packages with a folder for each recipe. A folder is loaded, as a plugin, when its recipe is wanted."""
     raise NotImplementedError
 
 

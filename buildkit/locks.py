@@ -18,6 +18,7 @@ from pathlib import Path
 
 from .model.errors import BuildkitError
 from .model.report import Reporter
+from .threads import in_thread
 
 HEARTBEAT_S = 10
 SILENCE_S = 120
@@ -199,7 +200,7 @@ def _claim(path: Path, shared: bool, release: ExitStack) -> bool:
             with suppress(OSError):
                 os.utime(mine)
 
-    threading.Thread(target=beat, daemon=True).start()
+    in_thread(beat)
     release.callback(done.set)
     return True
 

@@ -11,7 +11,7 @@ import msgspec
 
 from .engine.session import Session
 from .model.arch_parser import parse_archs
-from .model.errors import Refused, suggest
+from .model.errors import NoPython, Refused, suggest
 from .model.plan import Plan, Request
 from .settings import values
 
@@ -136,33 +136,25 @@ def _check_keys(table: Mapping[str, Any], known: list[str], *, where: str) -> No
 def _session_for(job: Job, session: Session) -> Session:
     cleared = {"cuda": "", "rocm": ""} if "cuda" in job or "rocm" in job else {}
     given_by = session.settings.given_by | {name: f"matrix.{name}" for name in job}
-    own = Session(msgspec.structs.replace(session.settings, **(cleared | job), given_by=given_by), session.reporter)
-    own.registry = session.registry
-    return own
+    return session.with_settings(msgspec.structs.replace(session.settings, **(cleared | job), given_by=given_by))
 
 
 def _plan(session: Session, request: Request) -> Plan | str:
     """Plan a job for an empty prefix, or say what its machine may have and this one lacks."""
     rocm = session.settings.rocm
-    lacks_rocm = bool(rocm) and all(found.version.series != rocm for found in session.machine.toolkits("rocm").values())
+    lacks_rocm = bool(rocm) and all(
+        found.version.series != rocm for found in session.toolchains.toolkits("rocm").values()
+    )
     try:
-        plan = session.plan(request, bare=lacks_rocm)
+        plan = session.plan(request, for_any_machine=lacks_rocm)
     except Refused as refusal:
-        if _reason(refusal) == _python_trouble(session):
+        if all(isinstance(problem, NoPython) for problem in refusal.problems or [refusal]):
             return _reason(refusal)
         raise
     compiles = not all(step.spec.prebuilt for step in plan.steps)
     return f"this machine has no ROCm {rocm}" if lacks_rocm and compiles else plan
 
 
-def _python_trouble(session: Session) -> str | None:
-    try:
-        _ = session.machine.python
-    except Refused as refusal:
-        return refusal.message
-    return None
-
-
 def _reason(refusal: Refused) -> str:
-    # A refusal that gathers several problems has them as details, and then a closing remark.
-    return "; ".join(line.strip() for line in refusal.details[:-1]) or refusal.message
+    lines = (line for problem in refusal.problems for line in (problem.message, *problem.details))
+    return "; ".join(dict.fromkeys(lines)) or refusal.message

@@ -3,39 +3,41 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import importlib.metadata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import pluggy
 
 from . import hooks
-from .model.errors import Refused, suggest
+from .model.errors import Refused, refuse_all, suggest
 from .model.pins import Stack
-from .model.plugin_types import Origin, Remote
-from .model.recipe import Recipe
+from .model.plugin_types import Origin, RecipeFolders, Remote
+from .model.recipe import Recipe, Role
 from .model.report import Reporter
+from .model.slips import slips
 from .model.version import NAME, canonical_name
 
 
 class Registry:
-    """The recipes, origins, remotes and stacks of all plugins."""
+    """The recipes, origins, remotes and stacks of all plugins. A recipe with a folder of its own loads on demand."""
 
     def __init__(self, *, disabled: Sequence[str], reporter: Reporter) -> None:
         self._reporter = reporter
+        self._disabled = disabled
         self._manager = pluggy.PluginManager("buildkit")
         self._manager.add_hookspecs(hooks)
+        self._tried: set[str] = set()
+        self._recipes: dict[str, list[tuple[str, Recipe]]] = {}
+        self._checked: dict[str, Recipe] = {}
         self.broken: dict[str, str] = {}
         """Why each plugin that failed did so."""
         distribution = functools.cache(lambda dist: canonical_name(dist.name))
         for entry in importlib.metadata.entry_points(group="buildkit"):
-            # pluggy would skip a second plugin of one name in silence.
-            name = f"{distribution(entry.dist)}:{canonical_name(entry.name)}"
-            if {name, *name.split(":")}.isdisjoint(disabled):
-                self._register(name, entry)
-        self._recipes: dict[str, list[tuple[str, Recipe]]] = {}
-        for plugin, recipe in self._gather("buildkit_recipes", Recipe):
-            self.add_recipe(recipe, by=plugin)
+            self._load(distribution(entry.dist), entry.name, entry.load)
+        self._folders = list(self._gather("buildkit_recipe_folders", RecipeFolders))
 
     @property
     def plugins(self) -> list[str]:
@@ -43,36 +45,34 @@ class Registry:
 
     @property
     def recipe_names(self) -> list[str]:
+        self._load_folders(RecipeFolders.all)
         return sorted(self._recipes)
 
     def add_recipe(self, recipe: Recipe, *, by: str) -> None:
         self._recipes.setdefault(recipe.name, []).append((by, recipe))
+        self._checked.pop(recipe.name, None)
 
     def has_recipe(self, name: str) -> bool:
+        if name not in self._checked:
+            self._load_folders(lambda folders: folders.holding(name))
         return name in self._recipes
 
-    def recipe(self, name: str) -> Recipe:
-        offers = self._recipes.get(name)
-        if not offers:
-            raise Refused(
-                f"there is no recipe named {name!r}",
-                details=[f"the plugin {plugin} did not load: {why}" for plugin, why in self.broken.items()],
-                hints=suggest(name, self._recipes),
-            )
-        offers = [offer for offer in offers if offer[1].replaces] or offers
-        if len(offers) > 1:
-            raise Refused(
-                f"{' and '.join(by for by, _ in offers)} each have a recipe named {name!r}",
-                hints=[
-                    f"to adjust a recipe from buildkit.toml, use [package.{name}]",
-                    "or set `replaces` to true in one of them, or name a plugin in the setting disable-plugins",
-                ],
-            )
-        return offers[0][1]
+    def find(self, name: str) -> Recipe | None:
+        """Return the recipe of a name, if there is one that can be used."""
+        with suppress(Refused):
+            return self.recipe(name) if self.has_recipe(name) else None
+        return None
 
-    def with_role(self, role: str) -> list[str]:
-        """Name the recipes that the core provisions for a purpose."""
-        return [name for name, offers in self._recipes.items() if any(recipe.role == role for _, recipe in offers)]
+    def recipe(self, name: str) -> Recipe:
+        if name not in self._checked:
+            self._checked[name] = self._only_recipe(name)
+        return self._checked[name]
+
+    def with_role(self, role: Role) -> list[Recipe]:
+        """Return the recipes that the core provisions for a purpose."""
+        self._load_folders(lambda folders: folders.tools)
+        names = [name for name, found in self._recipes.items() if any(recipe.role == role for _, recipe in found)]
+        return list(map(self.recipe, names))
 
     @functools.cached_property
     def origins(self) -> dict[str, Origin]:
@@ -86,18 +86,52 @@ class Registry:
     def stacks(self) -> dict[str, Stack]:
         return {stack.name: stack for _, stack in self._gather("buildkit_stacks", Stack)}
 
-    def _register(self, name: str, entry: importlib.metadata.EntryPoint) -> None:
+    def _only_recipe(self, name: str) -> Recipe:
+        if not self.has_recipe(name):
+            hints = suggest(name, self.recipe_names)
+            details = [f"the plugin {plugin} did not load: {why}" for plugin, why in self.broken.items()]
+            raise Refused(f"there is no recipe named {name!r}", details=details, hints=hints)
+        found = [entry for entry in self._recipes[name] if entry[1].replaces] or self._recipes[name]
+        if len(found) > 1:
+            raise Refused(
+                f"{' and '.join(by for by, _ in found)} each have a recipe named {name!r}",
+                hints=[
+                    f"to adjust a recipe from buildkit.toml, use [package.{name}]",
+                    "or set `replaces` to true in one of them, or name a plugin in the setting disable-plugins",
+                ],
+            )
+        plugin, recipe = found[0]
+        siblings = (other for entries in self._recipes.values() for by, other in entries if by == plugin)
+        refuse_all(f"the recipe {name} of {plugin} has a mistake", list(slips(recipe, siblings)))
+        recipe.role = Role(recipe.role)
+        return recipe
+
+    def _load_folders(self, choose: Callable[[RecipeFolders], Sequence[str]]) -> None:
+        for plugin, folders in self._folders:
+            for folder in choose(folders):
+                load = functools.partial(importlib.import_module, f"{folders.package}.{folder}")
+                self._load(plugin.partition(":")[0], folder, load)
+
+    def _load(self, distribution: str, name: str, load: Callable[[], object]) -> None:
+        plugin = f"{distribution}:{canonical_name(name)}"  # pluggy would skip a second plugin of one name in silence
+        if plugin in self._tried or not {plugin, *plugin.split(":")}.isdisjoint(self._disabled):
+            return
+        self._tried.add(plugin)
         try:
-            self._manager.register(entry.load(), name)
+            self._manager.register(load(), plugin)
             self._manager.check_pending()
         except Exception as error:
-            if self._manager.has_plugin(name):
-                self._manager.unregister(name=name)
-            self._blame(name, error)
+            if self._manager.has_plugin(plugin):
+                self._manager.unregister(name=plugin)
+            self._blame(plugin, error)
+        for _, recipe in self._gather("buildkit_recipes", Recipe, only=plugin):
+            self.add_recipe(recipe, by=plugin)
 
-    def _gather(self, hook: str, kind: type) -> Iterator[tuple[str, Any]]:
+    def _gather(self, hook: str, kind: type, *, only: str = "") -> Iterator[tuple[str, Any]]:
         """Call each implementation by itself, so that one's failure does not hide the others' results."""
         for implementation in getattr(self._manager.hook, hook).get_hookimpls():
+            if only not in ("", implementation.plugin_name):
+                continue
             try:
                 offered = list(implementation.function())
                 for item in offered:

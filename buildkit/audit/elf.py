@@ -1,4 +1,4 @@
-"""Read ELF files and static archives. Not with pyelftools, since an archive can hold a million sections."""
+"""Read ELF files and static archives. Only headers are touched, since an archive can hold a million sections."""
 
 from __future__ import annotations
 

@@ -6,24 +6,15 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
+from ..host.linkage import Linkage, parse_linkage
 from ..model.errors import ProofError
 from .device import GPU_MACHINES, HEAD_BYTES, MAGICS
 from .elf import ARCHIVE, ELF
 
 _LINKED = (b"\x02\x00", b"\x03\x00")  # ET_EXEC and ET_DYN
-
-
-class Dynamic(msgspec.Struct, frozen=True):
-    """The dynamic section of a library or program."""
-
-    needed: list[str]
-    run_path: list[str]
-    inherited: bool
-    """The run path is a DT_RPATH, which also serves the libraries that this file loads."""
 
 
 class BinaryInventory(msgspec.Struct):
@@ -32,7 +23,7 @@ class BinaryInventory(msgspec.Struct):
     root: Path
     binaries: list[str] = []
     """Files that can hold device code."""
-    dynamic: dict[str, Dynamic] = {}
+    dynamic: dict[str, Linkage] = {}
     """Libraries and programs for this CPU."""
     foreign: list[str] = []
     """Libraries and programs for another."""
@@ -102,24 +93,10 @@ def _cpu(head: bytes) -> bytes:
     return head[4:6] + head[18:20]
 
 
-def _read_dynamic(root: Path, name: str) -> Dynamic | None:
-    from elftools.common.exceptions import ELFError
-    from elftools.elf.dynamic import DynamicSegment
-    from elftools.elf.elffile import ELFFile
-
+def _read_dynamic(root: Path, name: str) -> Linkage | None:
     try:
-        with (root / name).open("rb") as file:
-            # A file of debug symbols keeps the segment's header without its contents.
-            segments = [s for s in ELFFile(file).iter_segments() if isinstance(s, DynamicSegment) and s["p_filesz"]]
-            # pyelftools adds `needed` and the like to a tag at run time.
-            tags: list[Any] = [tag for segment in segments for tag in segment.iter_tags()]
-    except (ELFError, ValueError, OverflowError) as error:
+        linkage = parse_linkage(str(root / name))
+    except ValueError as error:
         raise ProofError(f"{name} is a damaged ELF file", details=[str(error)]) from None
-    needed = [tag.needed for tag in tags if tag["d_tag"] == "DT_NEEDED"]
-    runpath = [tag.runpath for tag in tags if tag["d_tag"] == "DT_RUNPATH"]
-    rpath = [tag.rpath for tag in tags if tag["d_tag"] == "DT_RPATH"]
-    entries = [entry for text in runpath or rpath if text for entry in text.split(":")]
     # A library that needs no other can still have undefined symbols. A static program has none.
-    if not (needed or entries or (tags and is_library(name))):
-        return None
-    return Dynamic(needed, entries, inherited=bool(rpath and not runpath))
+    return linkage if linkage and (linkage.needed or linkage.run_path or is_library(name)) else None

@@ -14,6 +14,7 @@ from pathlib import Path
 import msgspec
 
 from ..model.arch import Archs
+from ..model.build_tree import BuildTree
 from ..model.errors import ProofError
 from ..model.recipe import Recipe, Spec
 from ..model.target import Compiler, Toolkit
@@ -40,79 +41,74 @@ class Proof(msgspec.Struct, frozen=True):
 
 
 def prove(
-    *,
     recipe: Recipe,
     spec: Spec,
-    stage: Path,
-    tree: Path,
-    deps: Path,
+    tree: BuildTree,
+    *,
     toolkit: Toolkit | None,
+    compiler: Compiler | None,
     outside: Sequence[Path],
     forbidden: Sequence[Path],
-    compiler: Compiler | None,
     env: Mapping[str, str],
     prefix: Path | None,
 ) -> Proof:
-    """Set the run paths of the stage, then prove it or raise ProofError.
+    """Set the run paths of the tree's stage, then prove it or raise ProofError.
 
-    `deps` merges the run-time dependencies that go into the prefix. `outside` are the library folders of the
-    machine's toolkit and of externals, and `forbidden` the cache and build folders. `toolkit` lends headers and stubs
-    to the link test. `prefix` is set for a recipe that is not relocatable.
+    `outside` are the library folders of the machine's toolkit and of externals, and `forbidden` the cache and build
+    folders. `toolkit` lends headers and stubs to the link test. `prefix` is set for a recipe that is not relocatable.
     """
-    trial = _Trial(recipe, spec, stage, tree / "proof", deps, toolkit, outside, [*forbidden, tree])
-    findings = trial.findings
+    stage, deps, relocated = tree.stage, tree.run_time_deps, tree.relocated
+    layout = _Layout(recipe, spec, tree, toolkit, outside, [*forbidden, tree.root])
+    findings = layout.findings
     libraries = check_contents(recipe, spec, stage, findings)
-    trial.verdict()
-    shutil.rmtree(trial.scratch, ignore_errors=True)
-    trial.scratch.mkdir(parents=True)
-    relocated = [stage, tree / "deps", tree / "cuda"]
+    layout.verdict()
+    shutil.rmtree(layout.scratch, ignore_errors=True)
+    layout.scratch.mkdir(parents=True)
     fixed = [prefix] if prefix else []
-    temporary = [tree, *(folder / "store" for folder in forbidden)]
+    temporary = [tree.root, *(folder / "store" for folder in forbidden)]
     try:
-        files = trial.check_prefix([stage, deps, tree / "deps", *fixed])
-        check_symlinks(files, deps=deps, aliases=[*relocated, *fixed], forbidden=trial.forbidden, findings=findings)
-        promised = [*libraries, *(f"bin/{name}" for name in trial.provides.programs)]
+        files = layout.check_prefix([stage, deps, tree.deps, *fixed])
+        check_symlinks(files, deps=deps, aliases=[*relocated, *fixed], forbidden=layout.forbidden, findings=findings)
+        promised = [*libraries, *(f"bin/{name}" for name in layout.provides.programs)]
         list_unchecked(files, promised, prebuilt=spec.prebuilt, findings=findings)
         check_build_paths(files, temporary, stage, rewritten=relocated, prebuilt=spec.prebuilt, findings=findings)
         roots = [files]
         if any(stage.glob("wheels/*.whl")):
-            roots.append(site := trial.check_wheels())
+            roots.append(site := layout.check_wheels())
             list_unchecked(site, [], prebuilt=spec.prebuilt, findings=findings)
             check_build_paths(site, temporary, stage, rewritten=[], prebuilt=spec.prebuilt, findings=findings)
-        trial.check_linking(libraries, compiler, env)
+        layout.check_linking(libraries, compiler, env)
         found, unproven_archs = check_device_code(
             roots,
             declared=recipe.read_archs(spec, stage) if spec.gpu else None,
             spec=spec,
-            provides=trial.provides,
+            provides=layout.provides,
             toolkit=toolkit,
-            library_folders=[*([toolkit.lib] if toolkit else []), deps / "lib", tree / "deps/lib", *outside],
+            library_folders=[*([toolkit.lib] if toolkit else []), deps / "lib", tree.deps / "lib", *outside],
             findings=findings,
         )
     finally:
-        shutil.rmtree(trial.scratch, ignore_errors=True)
-    trial.verdict()
+        shutil.rmtree(layout.scratch, ignore_errors=True)
+    layout.verdict()
     return Proof(found, findings.unproven, list(dict.fromkeys(findings.notes)), unproven_archs)
 
 
-class _Trial:
+class _Layout:
     """One package, laid out as a prefix or site-packages will have it, for the loader and the linker to try."""
 
     def __init__(
         self,
         recipe: Recipe,
         spec: Spec,
-        stage: Path,
-        scratch: Path,
-        deps: Path,
+        tree: BuildTree,
         toolkit: Toolkit | None,
         outside: Sequence[Path],
         forbidden: Sequence[Path],
     ) -> None:
         self.spec, self.provides = spec, recipe.provides_for(spec)
-        self.stage, self.scratch, self.deps = stage, scratch, deps
+        self.stage, self.scratch, self.deps = tree.stage, tree.proof, tree.run_time_deps
         self.toolkit, self.outside, self.forbidden = toolkit, outside, forbidden
-        self.view = scratch / "prefix"
+        self.view = tree.proof / "prefix"
         self.absent: set[str] = set()
         self.loads = True
         self.needs_symbols = False

@@ -12,9 +12,11 @@ import subprocess
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from ..drafts import replacing
+from ..host.linkage import Linkage
 from ..host.tools import bundled_tool
 from ..model.errors import ProofError
-from .inventory import BinaryInventory, Dynamic, is_stub
+from .inventory import BinaryInventory, is_stub
 
 _ORIGIN = re.compile(r"\$(ORIGIN|\{ORIGIN\})(?=/|$)")
 _SYSTEM_FOLDER = re.compile(r"(/usr)?/lib(64|/\w+-linux-gnu)?")
@@ -57,7 +59,7 @@ class RunPaths:
                 changed.append(name)
         return changed
 
-    def _edits(self, folder: str, dynamic: Dynamic) -> Iterator[list[str]]:
+    def _edits(self, folder: str, dynamic: Linkage) -> Iterator[list[str]]:
         needed = []
         for library in dynamic.needed:
             # A library without a soname is recorded by the path that the linker was given.
@@ -68,7 +70,7 @@ class RunPaths:
         entries = [kept for entry in dynamic.run_path if (kept := self._keep(entry, folder)) is not None]
         for library in needed:
             entries = self._reach(library, folder, entries)
-        if entries != dynamic.run_path:
+        if tuple(entries) != dynamic.run_path:
             kind = ["--force-rpath"] if dynamic.inherited else []
             yield [*kind, "--set-rpath", ":".join(dict.fromkeys(entries))] if entries else ["--remove-rpath"]
 
@@ -123,12 +125,10 @@ def _patchelf(root: Path, name: str, arguments: Sequence[str]) -> None:
     program = bundled_tool("patchelf")
     path = root / name
     # The file may be read-only, or a hard link to one that is not ours.
-    patched = path.with_name(f".{path.name}.patched")
-    argv = [str(program), *arguments, "--output", str(patched), str(path)]
-    result = subprocess.run(argv, capture_output=True, text=True, errors="replace")
-    if result.returncode:
-        patched.unlink(missing_ok=True)
-        details = result.stderr.splitlines() or [f"patchelf ended with status {result.returncode}"]
-        raise ProofError(f"cannot set the run path of {name}", details=details)
-    shutil.copymode(path, patched)
-    patched.replace(path)
+    with replacing(path) as patched:
+        argv = [str(program), *arguments, "--output", str(patched), str(path)]
+        result = subprocess.run(argv, capture_output=True, text=True, errors="replace")
+        if result.returncode:
+            details = result.stderr.splitlines() or [f"patchelf ended with status {result.returncode}"]
+            raise ProofError(f"cannot set the run path of {name}", details=details)
+        shutil.copymode(path, patched)

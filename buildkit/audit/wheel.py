@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import base64
-import csv
-import hashlib
-import io
-import shutil
 import zipfile
 from collections.abc import Collection
 from pathlib import Path
+
+from wheel.wheelfile import WheelFile  # type: ignore[import-untyped]
 
 from ..model.errors import ProofError
 from .device import ZIP_ERRORS, wheel_members
@@ -27,29 +24,15 @@ def unpack_wheel(wheel: Path, site: Path) -> None:
 
 def replace_members(wheel: Path, site: Path, changed: Collection[str]) -> None:
     """Rewrite a wheel with the changed files that belong to it, and with their new digests in its RECORD."""
-    rewritten = wheel.with_suffix(".new")
     with zipfile.ZipFile(wheel) as old:
-        rows = {name: _record_row(site, name) for name in old.namelist() if name in changed}
-        if not rows:
+        if set(changed).isdisjoint(old.namelist()):
             return
-        with zipfile.ZipFile(rewritten, "w") as new:
+        rewritten = site.with_name(wheel.name)
+        with WheelFile(rewritten, "w") as new:  # which writes the RECORD
             for member in old.infolist():
-                name = member.filename
-                with (site / name).open("rb") if name in rows else old.open(member) as source:
-                    if name.endswith(".dist-info/RECORD") and name.count("/") == 1:
-                        record = io.StringIO()
-                        lines = csv.reader(source.read().decode().splitlines())
-                        csv.writer(record, lineterminator="\n").writerows(rows.get(row[0], row) for row in lines if row)
-                        new.writestr(member, record.getvalue())
-                    else:
-                        with new.open(member, "w", force_zip64=member.file_size > 1 << 30) as target:
-                            shutil.copyfileobj(source, target)
+                if not member.is_dir() and member.filename != new.record_path:
+                    new.writestr(
+                        member,
+                        (site / member.filename).read_bytes() if member.filename in changed else old.read(member),
+                    )
     rewritten.replace(wheel)
-
-
-def _record_row(site: Path, name: str) -> list[str]:
-    digest = hashlib.sha256()
-    with (site / name).open("rb") as file:
-        while chunk := file.read(1 << 20):
-            digest.update(chunk)
-        return [name, f"sha256={base64.urlsafe_b64encode(digest.digest()).decode().rstrip('=')}", str(file.tell())]

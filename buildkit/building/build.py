@@ -3,80 +3,46 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Protocol
 
 from ..model.errors import BuildError
-from ..model.recipe import Spec
-from ..model.target import Compiler, Toolkit
-from .tree import BuildTree
+from ..model.target import Toolkit
+from ..toolchain.layout import add_linker_names
+from .vendor import vendor_files
+from .wheel import build_wheel, python_environment
+from .workspace import Text, Workspace
 
-Text = str | os.PathLike[str]
 Value = Text | int | bool
-
-
-class Runner(Protocol):
-    """Runs one package's commands, with a log and a share of the machine."""
-
-    @property
-    def jobs(self) -> int:
-        """The most compilers that this package may run at once."""
-
-    def wrap(self, compiler: Path) -> Path:
-        """Return a program of the same name that calls the compiler through the compile cache and the job pool."""
-
-    @property
-    def launcher(self) -> Path | None:
-        """A program to put before a compiler's command line, to the same effect."""
-
-    def run(self, argv: Sequence[str], *, cwd: Path, env: Mapping[str, str]) -> None:
-        """Run a command to its end, or raise BuildError."""
 
 
 class Build:
     """One build of one package. No step goes through a shell."""
 
-    def __init__(
-        self,
-        *,
-        spec: Spec,
-        tree: BuildTree,
-        deps: Callable[[], Path],
-        source_name: str,
-        prefix: Path | None,
-        toolkit: Toolkit | None,
-        compiler: Compiler | None,
-        env: Mapping[str, str],
-        runner: Runner,
-        has_old_output: bool = False,
-    ) -> None:
-        self.spec = spec
-        self.archs = spec.archs
-        self.options = spec.options
+    def __init__(self, space: Workspace, source_name: str, *, prefix: Path | None, has_old_output: bool) -> None:
+        self._space = space
+        self.spec = space.step.spec
+        self.archs = self.spec.archs
+        self.options = self.spec.options
         self.source_name = source_name
         """Which of the release's alternative sources was fetched."""
-        self.source = tree.source
+        self.source = space.tree.source
         """The unpacked and patched source."""
-        self.work = tree.work
+        self.has_old_output = has_old_output
+        """The source is a folder that seems to hold what the user's own build left."""
+        self.work = space.tree.work
         """A folder for intermediate files."""
-        self.stage = tree.stage
+        self.stage = space.tree.stage
         """Where the result goes, laid out as a prefix."""
         self.prefix = prefix or self.stage
         """The prefix to configure for: the stage, unless the recipe is not relocatable."""
-        self._tree = tree
-        self._deps = deps
-        self._toolkit = toolkit
-        self._compiler = compiler
-        self._env = env
-        self._runner = runner
-        self._has_old_output = has_old_output
 
     @property
     def deps(self) -> Path:
         """One prefix that holds every dependency but the toolkit's parts and the externals."""
-        return self._deps()
+        return self._space.deps
 
     @property
     def cuda(self) -> Toolkit:
@@ -89,26 +55,24 @@ class Build:
 
     @property
     def cc(self) -> Path:
-        return self._host.cc
+        return self._space.compilers.compiler.cc
 
     @property
     def cxx(self) -> Path:
-        return self._host.cxx
+        return self._space.compilers.compiler.cxx
 
     @property
     def jobs(self) -> int:
         """For tools that cannot share the job pool."""
-        return self._runner.jobs
+        return self._space.runner.jobs
 
     def cached(self, compiler: Path) -> Path:
         """Return a stand-in for a compiler that goes through the compile cache, for tools that take one path."""
-        return self._runner.wrap(compiler)
+        return self._space.runner.wrap(compiler)
 
     def run(self, *argv: Text, cwd: Path | None = None, env: Mapping[str, Text] | None = None) -> None:
         """Run a program, by default in the source folder."""
-        self._deps()
-        extra = {name: os.fspath(value) for name, value in (env or {}).items()}
-        self._runner.run([os.fspath(arg) for arg in argv], cwd=cwd or self.source, env={**self._env, **extra})
+        self._space.run(argv, cwd=cwd or self.source, env=env or {})
 
     def cmake(
         self,
@@ -120,7 +84,14 @@ class Build:
         env: Mapping[str, Text] | None = None,
     ) -> None:
         """Configure for Ninja, build the targets (by default all) and install."""
-        settings = {"CMAKE_INSTALL_PREFIX": self.prefix, **self._cmake_defines(), **(defines or {})}
+        settings: dict[str, Value] = {
+            "CMAKE_INSTALL_PREFIX": self.prefix,
+            "CMAKE_BUILD_TYPE": "Release",
+            "CMAKE_INSTALL_LIBDIR": "lib",
+            "CMAKE_POSITION_INDEPENDENT_CODE": True,
+            **self._space.compilers.cmake_defines(self._space.runner.launcher),
+            **(defines or {}),
+        }
         flags = [f"-D{name}={_spell(value, 'ON', 'OFF')}" for name, value in settings.items()]
         folders = ("-S", source or self.source, "-B", self.work)
         self.run("cmake", "-G", "Ninja", *folders, *flags, *args, env=env)
@@ -164,17 +135,13 @@ class Build:
         settings: Mapping[str, str] | None = None,
     ) -> None:
         """Build a wheel with the user's Python and torch. `settings` go to the project's build backend."""
-        from .wheel import build_wheel
-
-        build_wheel(self, source=source or self.source, env=env or {}, settings=settings or {})
+        build_wheel(self._space, source=source or self.source, env=env or {}, settings=settings or {})
 
     def python(self, *argv: Text, cwd: Path | None = None, env: Mapping[str, Text] | None = None) -> None:
         """Run the user's Python with the build tools and the cached compilers."""
-        from .wheel import python_environment
-
         if self.spec.python is None:
             raise BuildError(f"{self.spec.name} asks for the user's Python, but does not set `wheel`")
-        self.run(self.spec.python.executable, *argv, cwd=cwd, env=python_environment(self, env or {}))
+        self.run(self.spec.python.executable, *argv, cwd=cwd, env=python_environment(self._space, env or {}))
 
     def copy(self, *patterns: str, into: str = "", source: Path | None = None) -> None:
         """Copy the files and folders that match each glob into a folder of the stage. Links stay links."""
@@ -188,55 +155,50 @@ class Build:
             for path in found:
                 _merge(path, folder / path.name)
 
-    @property
-    def _host(self) -> Compiler:
-        if self._compiler is None:
-            raise BuildError(f"{self.spec.name} asks for a compiler, but its source is marked as prebuilt")
-        return self._compiler
+    def vendor(self, *, static: bool = True, stubs: bool = False) -> None:
+        """Stage the headers, libraries and licenses of an archive, wheel or conda package, and add missing links."""
+        for path, folder in vendor_files(self.source, self.spec.name, static=static, stubs=stubs):
+            (self.stage / folder).mkdir(parents=True, exist_ok=True)
+            _merge(path, self.stage / folder / path.name)
+        add_linker_names(self.stage / "lib")
+
+    def replace(self, file: Text, old: str | re.Pattern[str], new: str) -> None:
+        """Replace each occurrence of a text, or each match of a pattern, in a file of the source. There must be one."""
+        path = self.source / file
+        text = os.fsdecode(path.read_bytes()) if path.is_file() else ""
+        text, matches = (text.replace(old, new), text.count(old)) if isinstance(old, str) else old.subn(new, text)
+        if not matches:
+            wanted = old if isinstance(old, str) else old.pattern
+            why = f"nothing in {path} matches {wanted!r}" if path.is_file() else f"there is no file {path}"
+            raise BuildError(f"{self.spec.name}: {why}", hints=["this source differs from those that the recipe knows"])
+        path.write_bytes(os.fsencode(text))
+
+    def pkg_config(self, *libraries: str, cflags: Sequence[str] = ()) -> None:
+        """Write lib/pkgconfig/NAME.pc for a project that has none, or one that names its build folders."""
+        lines = [
+            "prefix=${pcfiledir}/../..\n",
+            f"Name: {self.spec.name}",
+            f"Description: {self.spec.name}",
+            f"Version: {self.spec.version}",
+            " ".join(["Libs: -L${prefix}/lib", *(f"-l{name}" for name in libraries)]),
+            " ".join(["Cflags: -I${prefix}/include", *cflags]),
+        ]
+        file = self.stage / f"lib/pkgconfig/{self.spec.name}.pc"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text("\n".join([*lines, ""]), encoding="utf-8")
 
     def _toolkit_for(self, gpu: str) -> Toolkit:
-        if self._toolkit is None or self._toolkit.gpu != gpu:
+        toolkit = self._space.toolchain and self._space.toolchain.toolkit
+        if not toolkit or toolkit.gpu != gpu:
             raise BuildError(f"{self.spec.name} asks for a {gpu} toolkit, but this build has none")
-        return self._toolkit
+        return toolkit
 
-    def _compilers(self) -> dict[str, Path]:
-        compilers = {"CC": self.cc, "CXX": self.cxx}
-        if self._toolkit:
-            compilers[self._toolkit.compiler.name.upper()] = self._toolkit.compiler
-        return {name: self.cached(path) for name, path in compilers.items()}
+    def _compilers(self) -> Mapping[str, Text]:
+        return self._space.compilers.make_variables(self.cached)
 
     def _destination(self) -> dict[str, Path]:
         """Where a build for a fixed prefix installs. Its files move to the stage afterwards."""
-        return {} if self.prefix == self.stage else {"DESTDIR": self._tree.destdir}
-
-    def _cmake_defines(self) -> dict[str, Value]:
-        defines: dict[str, Value] = {
-            "CMAKE_BUILD_TYPE": "Release",
-            "CMAKE_INSTALL_LIBDIR": "lib",
-            "CMAKE_POSITION_INDEPENDENT_CODE": True,
-            "CMAKE_C_COMPILER": self.cc,
-            "CMAKE_CXX_COMPILER": self.cxx,
-        }
-        if launcher := self._runner.launcher:
-            defines |= {f"CMAKE_{language}_COMPILER_LAUNCHER": launcher for language in ("C", "CXX", "CUDA", "HIP")}
-        if self.spec.cuda and self._toolkit:
-            defines |= {
-                "CMAKE_CUDA_COMPILER": self.cuda.compiler,
-                "CMAKE_CUDA_HOST_COMPILER": self.cxx,
-                "CMAKE_CUDA_ARCHITECTURES": self.archs.cmake,
-                "CUDAToolkit_ROOT": self.cuda.root,
-            }
-        if self.spec.rocm:
-            defines |= dict.fromkeys(("CMAKE_HIP_ARCHITECTURES", "GPU_TARGETS", "AMDGPU_TARGETS"), self.archs.cmake)
-            # HIP's own CMake files ask for a version that CMake 4 refuses.
-            defines["CMAKE_POLICY_VERSION_MINIMUM"] = "3.5"
-            if self._toolkit and self._toolkit.clang:
-                defines["CMAKE_HIP_COMPILER"] = self._toolkit.clang
-            # Debian's clang finds its ROCm only by the flags that hipcc adds.
-            if self._toolkit and (bitcode := self.rocm.lib / "amdgcn/bitcode").is_dir():
-                found_by = f"--rocm-path={self.rocm.root} --hip-version={self.rocm.version}"
-                defines["CMAKE_HIP_FLAGS_INIT"] = f"{found_by} --hip-device-lib-path={bitcode}"
-        return defines
+        return {} if self.prefix == self.stage else {"DESTDIR": self._space.tree.destdir}
 
 
 def _spell(value: Value, true: str, false: str) -> str:

@@ -16,7 +16,8 @@ from pathlib import Path
 
 import msgspec
 
-from .tree import BuildTree
+from ..model.build_tree import BuildTree
+from .tree import empty_tree
 
 _RECORD = "resume.json"
 _NINJA_RECORDS = (".ninja_log", ".ninja_deps")
@@ -29,7 +30,7 @@ class _Record(msgspec.Struct, frozen=True):
     machine: list[int]
     files: dict[str, int]
     """The ctime of each file worth keeping, by its path in the tree."""
-    used: list[str]
+    used: set[str]
 
 
 class Resumption:
@@ -43,7 +44,7 @@ class Resumption:
         self._kept: list[str] = []
         self._fresh_until = 0
         self.resumed = False
-        self.used: list[str] = []
+        self.used: set[str] = set()
         """What the compiles that are kept found that they depend on."""
 
     def empty_tree(self) -> None:
@@ -61,7 +62,7 @@ class Resumption:
                         if os.lstat(root / name).st_ctime_ns == ctime:
                             os.rename(root / name, self._aside / str(len(self._kept)))
                             self._kept.append(name)
-        self._tree.empty(keep=self._aside if self._kept else None)
+        empty_tree(self._tree, keep=self._aside if self._kept else None)
 
     def restore(self) -> int:
         """Put that back around the fresh source, and count the objects."""
@@ -75,14 +76,16 @@ class Resumption:
             self._aside.rmdir()
         return sum(name.endswith(".o") for name in self._kept)
 
-    def record(self, used: list[str]) -> None:
+    def record(self, used: set[str]) -> None:
         """Note what the next try may keep. Every process of this one has ended."""
         root, files = self._tree.root, {}
         with suppress(OSError, UnicodeEncodeError):  # without a record, the next try starts afresh
             for path in (*_worth_keeping(self._tree.source), *_worth_keeping(self._tree.work)):
                 if (ctime := os.lstat(path).st_ctime_ns) >= self._fresh_until:
                     files[str(path.relative_to(root))] = ctime
-            (root / _RECORD).write_bytes(msgspec.json.encode(_Record(self._build, self._machine, files, used)))
+            (root / _RECORD).write_bytes(
+                msgspec.json.encode(_Record(self._build, self._machine, files, used | self.used))
+            )
 
 
 def _worth_keeping(top: Path) -> Iterator[Path]:

@@ -1,6 +1,6 @@
-"""The folder in which one package is built.
+"""Lend and empty build trees.
 
-Its path holds neither the key nor the archs, so that the compile cache hits across builds. `build-dir` may name a
+A tree's path holds neither the key nor the archs, so that the compile cache hits across builds. `build-dir` may name a
 folder that holds other things, so only a tree with our mark is ever emptied or removed.
 """
 
@@ -16,50 +16,38 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..locks import try_lock
+from ..model.build_tree import TREE_MARK, BuildTree
 from ..model.errors import BuildError
 from ..settings.load import private_folder
-from ..store.cache_items import TREE_MARK, is_build_tree
+from ..store.cache_items import is_build_tree
 from ..store.files import remove_tree
 
 
-class BuildTree:
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self.source = root / "src"
-        self.work = root / "build"
-        self.stage = root / "stage"
-        self.destdir = root / "destdir"
-        """Where a build for a fixed prefix installs."""
-        self.deps = root / "deps"
-        self.run_time_deps = root / "run"
-        self.toolkit = root / "cuda"
-        self.compiler = root / "compiler"
-        self.tools = root / "tools"
-        self.launch = root / "launch"
-        self.home = root / "home"
-        self.tmp = root / "tmp"
+def empty_tree(tree: BuildTree, *, keep: Path | None = None) -> None:
+    """Leave only the folders that every build starts with."""
+    _remove_content(tree, keep)
+    for folder in (tree.source, tree.work, tree.stage, tree.deps, tree.home, tree.tmp):
+        folder.mkdir()
 
-    def empty(self, *, keep: Path | None = None) -> None:
-        for child in self.root.iterdir():
-            if child.name != TREE_MARK and child != keep:
-                remove_tree(child)
 
-    def make_folders(self) -> None:
-        for folder in (self.work, self.stage, self.deps, self.home, self.tmp):
-            folder.mkdir(exist_ok=True)
+def collect_destdir(tree: BuildTree, prefix: Path) -> None:
+    """Move what a build for a fixed prefix installed under DESTDIR to the stage."""
+    installed = tree.destdir / prefix.relative_to("/")
+    if not installed.is_dir():
+        return
+    if any(tree.stage.iterdir()):
+        try:
+            shutil.copytree(tree.stage, installed, symlinks=True, dirs_exist_ok=True)
+        except shutil.Error as error:
+            raise BuildError(f"cannot merge the staged files with the installed ones: {error}") from error
+    remove_tree(tree.stage)
+    installed.rename(tree.stage)
 
-    def collect_destdir(self, prefix: Path) -> None:
-        """Move what a build for a fixed prefix installed under DESTDIR to the stage."""
-        installed = self.destdir / prefix.relative_to("/")
-        if not installed.is_dir():
-            return
-        if any(self.stage.iterdir()):
-            try:
-                shutil.copytree(self.stage, installed, symlinks=True, dirs_exist_ok=True)
-            except shutil.Error as error:
-                raise BuildError(f"cannot merge the staged files with the installed ones: {error}") from error
-        remove_tree(self.stage)
-        installed.rename(self.stage)
+
+def _remove_content(tree: BuildTree, keep: Path | None = None) -> None:
+    for child in tree.root.iterdir():
+        if child.name != TREE_MARK and child != keep:
+            remove_tree(child)
 
 
 def build_root(build_dir: Path) -> Path:
@@ -84,7 +72,7 @@ def claim_tree(root: Path, name: str) -> Iterator[BuildTree]:
             (folder / TREE_MARK).touch()
             tree = BuildTree(folder)
             yield tree
-            tree.empty()  # the mark goes last
+            _remove_content(tree)  # the mark goes last
             remove_tree(folder)
             return
 

@@ -11,116 +11,85 @@ import re
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ..host.python import find_python
 from ..model.errors import BuildError, Refused
 from ..model.target import Python
 from ..model.version import canonical_name
-
-if TYPE_CHECKING:
-    from .build import Build, Text
+from .workspace import Text, Workspace
 
 # What projects list among their build requirements, but get as programs on PATH.
 _PROGRAMS = {"cmake", "ninja", "patchelf"}
 
 
-def build_wheel(build: Build, *, source: Path, env: Mapping[str, Text], settings: Mapping[str, str]) -> None:
+def build_wheel(space: Workspace, *, source: Path, env: Mapping[str, Text], settings: Mapping[str, str]) -> None:
     """Build the project in `source` into the stage's wheels/ folder."""
     from build import BuildBackendException, BuildException, ProjectBuilder
 
-    python = _python(build)
-    variables = python_environment(build, env)
+    python = _python(space)
+    variables = python_environment(space, env)
 
     def run(cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None) -> None:
-        build.run(*cmd, cwd=Path(cwd or source), env={**variables, **(extra_environ or {})})
+        space.run(cmd, cwd=Path(cwd or source), env={**variables, **(extra_environ or {})})
 
     try:
         builder = ProjectBuilder(source, python_executable=python.executable, runner=run)
     except BuildException as error:
-        raise BuildError(f"{build.spec.name}: cannot build a wheel", details=[str(error)]) from error
+        raise BuildError(f"{space.step.spec.name}: cannot build a wheel", details=[str(error)]) from error
     try:
-        builder.build("wheel", build.stage / "wheels", config_settings=dict(settings))
+        builder.build("wheel", space.tree.stage / "wheels", config_settings=dict(settings))
     except BuildBackendException as wrapped:
         cause = wrapped.exception
         failure = cause if isinstance(cause, BuildError) else None
-        failure = failure or BuildError(f"{build.spec.name}: the build backend failed", details=[str(cause)])
+        failure = failure or BuildError(f"{space.step.spec.name}: the build backend failed", details=[str(cause)])
         if any(re.search(r"error: .*\bPython\.h\b", line) for line in failure.details):
             series = python.version.rpartition(".")[0]
             failure.hints = [f"install Python's headers: python{series}-dev on Debian, python{series}-devel on RHEL"]
-        failure.hints += _lacking(build, builder.build_system_requires)
+        failure.hints += _missing_requirements(space, builder.build_system_requires)
         raise failure from None
 
 
-def python_environment(build: Build, env: Mapping[str, Text]) -> dict[str, Text]:
+def python_environment(space: Workspace, env: Mapping[str, Text]) -> dict[str, Text]:
     """Return what the user's Python needs in order to build, on top of the build's own variables and under `env`."""
-    given = {**build._env, **{name: os.fspath(value) for name, value in env.items()}}
-    tools = build.deps / "python"
-    torch = _python(build).torch
+    given = {**space.env, **{name: os.fspath(value) for name, value in env.items()}}
+    tools = space.deps / "python"
+    torch = _python(space).torch
     torch_cmake = [f"{torch.root}/share/cmake"] if torch else []
+    toolchain = space.toolchain
+    archs = [f"-D{name}={value}" for name, value in toolchain.cmake_archs().items()] if toolchain else []
     return {
-        **_compilers(build),
+        **(toolchain.python_variables(space.runner.wrap, space.runner.launcher) if toolchain else {}),
         "PYTHONDONTWRITEBYTECODE": "1",
         "PYTHONNOUSERSITE": "1",
         # Build scripts iterate over sets, and a command line in another order misses the compile cache.
         "PYTHONHASHSEED": "0",
         # Some setup scripts call pip or uv. They find no index, and write into the build tree.
         "PIP_NO_INDEX": "1",
-        "PIP_TARGET": build.work / "pip",
+        "PIP_TARGET": space.tree.work / "pip",
         "UV_OFFLINE": "1",
         "CMAKE_GENERATOR": "Ninja",
         # scikit-build-core would prefer those of the user's environment to our cmake and to the ninja that shares jobs.
         "CMAKE_EXECUTABLE": shutil.which("cmake", path=given.get("PATH")) or "cmake",
         "CMAKE_MAKE_PROGRAM": "ninja",
-        "SKBUILD_BUILD_DIR": build.work / "skbuild",
+        "SKBUILD_BUILD_DIR": space.tree.work / "skbuild",
         **env,
-        "PYTHONPATH": _joined(os.pathsep, str(tools), given.get("PYTHONPATH"), *_added_folders(build)),
+        "PYTHONPATH": _joined(os.pathsep, str(tools), given.get("PYTHONPATH"), *_added_folders(space)),
         "CMAKE_PREFIX_PATH": _joined(os.pathsep, given.get("CMAKE_PREFIX_PATH"), str(tools), *torch_cmake),
-        "CMAKE_ARGS": _joined(" ", *_cmake_archs(build), given.get("CMAKE_ARGS")),
+        "CMAKE_ARGS": _joined(" ", *archs, given.get("CMAKE_ARGS")),
     }
 
 
-def _python(build: Build) -> Python:
-    if build.spec.python is None:
-        raise BuildError(f"{build.spec.name} builds a wheel, but its recipe does not set `wheel = True`")
-    return build.spec.python
+def _python(space: Workspace) -> Python:
+    if space.step.spec.python is None:
+        raise BuildError(f"{space.step.spec.name} builds a wheel, but its recipe does not set `wheel = True`")
+    return space.step.spec.python
 
 
-def _compilers(build: Build) -> dict[str, Text]:
-    """Name the cached compilers in the variables that setuptools, torch and CMake read."""
-    if build.spec.prebuilt:
-        return {}
-    variables: dict[str, Text] = {
-        "CC": build.cached(build.cc),
-        "CXX": build.cached(build.cxx),
-        # torch would put any ccache on PATH in front of ours, and ask nvcc for a list that sccache cannot give.
-        "TORCH_NO_COMPILER_WRAPPER": "1",
-        "TORCH_EXTENSION_SKIP_NVCC_GEN_DEPENDENCIES": "1",
-    }
-    if build.spec.cuda:
-        variables |= dict.fromkeys(("NVCC", "PYTORCH_NVCC"), build.cached(build.cuda.compiler))
-        variables |= {"FORCE_CUDA": "1", "CUDAToolkit_ROOT": build.cuda.root}
-    if build.spec.rocm:
-        variables |= dict.fromkeys(("HIPCC", "PYTORCH_NVCC"), build.cached(build.rocm.compiler))
-        variables["ROCM_HOME"] = build.rocm.root
-    if launcher := build._runner.launcher:
-        variables |= {"CMAKE_CUDA_COMPILER_LAUNCHER": launcher, "CMAKE_HIP_COMPILER_LAUNCHER": launcher}
-    return variables
-
-
-def _cmake_archs(build: Build) -> list[str]:
-    names = {
-        "cuda": ["CMAKE_CUDA_ARCHITECTURES"],
-        "rocm": ["CMAKE_HIP_ARCHITECTURES", "GPU_TARGETS", "AMDGPU_TARGETS"],
-    }
-    return [f"-D{name}={build.archs.cmake}" for name in names.get(build.spec.gpu or "", [])]
-
-
-def _added_folders(build: Build) -> list[str]:
+def _added_folders(space: Workspace) -> list[str]:
     """Return the folders that the user's Python has only through their variables or their home, as modules give."""
-    python = _python(build)
+    python = _python(space)
     try:
-        bare = find_python(python.executable, {**build._env, "PYTHONPATH": "", "PYTHONNOUSERSITE": "1"})
+        bare = find_python(python.executable, {**space.env, "PYTHONPATH": "", "PYTHONNOUSERSITE": "1"})
     except Refused as error:
         raise BuildError(
             f"{python.executable} does not start in the build's clean environment",
@@ -130,12 +99,12 @@ def _added_folders(build: Build) -> list[str]:
     return [folder for folder in python.site_packages if folder not in bare.site_packages]
 
 
-def _lacking(build: Build, requirements: set[str]) -> list[str]:
+def _missing_requirements(space: Workspace, requirements: set[str]) -> list[str]:
     """Name the build requirements that are nowhere to be found. Projects list more than they use: it is a hint."""
     from ..host.packages import Packages
 
-    python = _python(build)
-    packages = Packages(python, ahead=[str(build.deps / "python")])
+    python = _python(space)
+    packages = Packages(python, ahead=[str(space.deps / "python")])
     lacking = [str(need) for need in packages.unmet(sorted(requirements)) if canonical_name(need.name) not in _PROGRAMS]
     if not lacking:
         return []

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from ..building.tree import build_root
+from ..model.amounts import count, size_text
 from ..model.errors import Refused
 from ..settings import values
 from ..store import prune as pruning
@@ -37,8 +38,13 @@ def command(context: click.Context, /, as_json: bool, **given: Any) -> None:
         rows = [{"name": part, "items": len(items), "bytes": _total(items)} for part, items in parts.items()]
         print_json(cache=settings.cache_dir, bytes=_total(found), parts=rows)
     else:
-        click.echo(f"{settings.cache_dir} holds {_size(_total(found))}")
-        click.echo(table(((part, _size(_total(items)), _count(items)) for part, items in parts.items()), indent="  "))
+        click.echo(f"{settings.cache_dir} holds {size_text(_total(found))}")
+        click.echo(
+            table(
+                ((part, size_text(_total(items)), count(len(items), "item")) for part, items in parts.items()),
+                indent="  ",
+            )
+        )
 
 
 @command.command("prune")
@@ -67,12 +73,11 @@ def prune(older_than: str | None, max_size: str | None, everything: bool, dry_ru
     for item in result.removed:
         (click.echo if dry_run else session.reporter.debug)(str(item.path))
     verb = "Would remove" if dry_run else "Removed"
-    click.echo(
-        f"{verb} {_count(result.removed)} of {_size(_total(result.removed))}, leaving {_size(result.left_bytes)}."
-    )
+    removed = f"{count(len(result.removed), 'item')} of {size_text(_total(result.removed))}"
+    click.echo(f"{verb} {removed}, leaving {size_text(result.left_bytes)}.")
     if result.kept:
         why = "a run in progress may need them, or they are another user's"
-        session.reporter.note(f"Kept {_count(result.kept)} of {_size(_total(result.kept))}: {why}.")
+        session.reporter.note(f"Kept {count(len(result.kept), 'item')} of {size_text(_total(result.kept))}: {why}.")
 
 
 command.add_command(sharing.push)
@@ -89,11 +94,3 @@ def _age(text: str) -> float:
 
 def _total(items: Sequence[pruning.Item]) -> int:
     return sum(item.size_bytes for item in items)
-
-
-def _count(items: Sequence[pruning.Item]) -> str:
-    return f"{len(items)} item{'' if len(items) == 1 else 's'}"
-
-
-def _size(size_bytes: int) -> str:
-    return f"{size_bytes / 1024**3:.1f} GiB" if size_bytes >= 1024**3 else f"{size_bytes / 1024**2:.1f} MiB"

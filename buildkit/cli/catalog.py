@@ -9,8 +9,8 @@ import click
 
 from ..engine.session import Session
 from ..model.errors import Refused
-from ..model.pins import Limit, Release, Stack
-from ..model.recipe import Recipe
+from ..model.pins import Limit, Release, Requires, Stack
+from ..model.recipe import Recipe, Role
 from ..model.version import Version, canonical_name
 from ..resolve.conditions import describe
 from . import common
@@ -30,7 +30,7 @@ def recipes(**given: Any) -> None:
         except Refused as error:
             session.reporter.warn(error.message)
             continue
-        if recipe.role in ("", "cuda-toolkit"):
+        if recipe.role in (Role.PACKAGE, Role.CUDA_TOOLKIT):
             packages.append((name, releases[0].version if releases else "", ",".join(recipe.gpus), recipe.summary))
         else:
             tools.append(name)
@@ -61,7 +61,7 @@ def _newest_first(recipe: Recipe) -> list[Release]:
 
 def _recipe(recipe: Recipe) -> Iterator[tuple[str, list[tuple[str, ...]]]]:
     pins = recipe.pins
-    about = {"gpu": ", ".join(recipe.gpus) or "none", "home": pins.homepage, "licence": pins.license}
+    about = {"gpu": ", ".join(recipe.gpus) or "none", "home": pins.homepage, "license": pins.license}
     yield f"{recipe.name}: {recipe.summary}", [row for row in about.items() if row[1]]
     yield (
         "Releases:",
@@ -80,12 +80,22 @@ def _recipe(recipe: Recipe) -> Iterator[tuple[str, list[tuple[str, ...]]]]:
             for name, option in recipe.options.items()
         ],
     )
+    yield "Requires:", _requirements(pins.requires, in_code=type(recipe).requires is not Recipe.requires)
+    in_code = type(recipe).build_requires is not Recipe.build_requires
+    yield "Requires for building:", _requirements(pins.build_requires, in_code=in_code)
     yield "Limits:", [(limit.name, _limit(limit)) for limit in pins.limits]
     yield (
         "Needs from the system:",
         [(need.program or need.header, f"Debian: {need.debian}; RHEL: {need.rhel}") for need in pins.system],
     )
     yield "Variables that `buildkit env` sets:", list(recipe.provides.env.items())
+
+
+def _requirements(entries: Sequence[Requires], *, in_code: bool) -> list[tuple[str, ...]]:
+    rows: list[tuple[str, ...]] = [
+        (", ".join(entry.packages), describe(entry.when)) for entry in entries if entry.packages
+    ]
+    return [*rows, *([("what its code decides from the request", "")] if in_code else [])]
 
 
 def _choices(choices: Sequence[str]) -> str:

@@ -38,7 +38,7 @@ def wheel(out: Path, dry_run: bool, **given: Any) -> None:
         print_plan(session, schedule, {}, {}, err=False)
         return
     announce(session, schedule.plan)
-    for path in export.export_wheels(session, request, schedule.plan, out):
+    for path in export.export_wheels(session, request, schedule, out):
         click.echo(path)
 
 

@@ -12,11 +12,17 @@ import msgspec
 from ..engine.install import Installed, install, preview
 from ..engine.outcome import outcome_of
 from ..engine.session import Session
+from ..model.plan import Action
 from . import common
 from .output import duration, print_json, table
 from .plans import announce, print_plan
 
-_DONE = {"keep": "already installed", "cache": "from the cache", "remote": "from a remote", "build": "built"}
+_DONE = {
+    Action.KEEP: "already installed",
+    Action.CACHE: "from the cache",
+    Action.REMOTE: "from a remote",
+    Action.BUILD: "built",
+}
 
 
 @click.command("install")
@@ -64,7 +70,7 @@ def _summary(session: Session, done: Installed, seconds: float) -> str:
     remarks: list[str] = []
     for step in steps:
         package = done.receipts[step.name].package
-        how = "unpacked" if actions[step] == "build" and step.spec.prebuilt else _DONE[actions[step]]
+        how = "unpacked" if actions[step] is Action.BUILD and step.spec.prebuilt else _DONE[actions[step]]
         archs = [arch for arch in step.archs if arch not in package.unproven_archs]
         proven = f"proven for {';'.join(archs)}" if package.found_archs and archs else ""
         rows.append((step.name, package.version, how, proven))
@@ -75,7 +81,7 @@ def _summary(session: Session, done: Installed, seconds: float) -> str:
             remarks.append(f"{step.name} is installed for {step.spec.python.executable}{replaced}.")
     if done.removed:
         remarks.append(f"Removed, as nothing requires them now: {', '.join(done.removed)}.")
-    if all(actions[step] == "keep" for step in steps) and not done.wheels_installed:
+    if all(actions[step] is Action.KEEP for step in steps) and not done.wheels_installed:
         return "\n".join(filter(None, [f"Nothing to do in {root}:", table(rows, indent="  "), *remarks]))
     lines = [f"Installed into {root} in {duration(seconds)}:", table(rows, indent="  "), *remarks]
     lines += filter(None, [done.cache_summary])

@@ -18,6 +18,8 @@ import msgspec
 from ..model.errors import BuildkitError
 from ..model.redaction import redact
 from ..model.report import Reporter, Task
+from ..threads import in_thread
+from .progress import TaskState
 
 if TYPE_CHECKING:
     from .bars import Bars
@@ -61,43 +63,17 @@ def duration(seconds: float) -> str:
     return f"{minutes} min {rest} s" if minutes else f"{seconds:.1f} s"
 
 
-def amount(done: int, total: int | None, *, in_bytes: bool) -> str:
-    if in_bytes:
-        return f"{done / 1e6:.0f}/{total / 1e6:.0f} MB" if total else f"{done / 1e6:.0f} MB"
-    return f"{done}/{total}" if total else str(done or "")
-
-
-class State(Task):
-    """What a task has last said."""
-
-    def __init__(self, label: str, in_bytes: bool) -> None:
-        self.label = redact(label)
-        self.in_bytes = in_bytes
-        self.started = time.monotonic()
-        self.done = 0
-        self.total: int | None = None
-        self.detail = ""
-
-    def update(self, *, done: int | None = None, total: int | None = None, detail: str | None = None) -> None:
-        self.done = self.done if done is None else done
-        self.total = self.total if total is None else total
-        self.detail = self.detail if detail is None else detail
-
-    @property
-    def status(self) -> str:
-        return " ".join(filter(None, [amount(self.done, self.total, in_bytes=self.in_bytes), redact(self.detail)]))
-
-
 class Console(Reporter):
     def __init__(self, *, verbose: bool = False) -> None:
         self._verbose = verbose
         self._fancy = sys.stderr.isatty() and os.environ.get("TERM") != "dumb" and not verbose
         self._lock = threading.RLock()
         self._bars: Bars | None = None
+        self._shown = 0
 
     def note(self, text: str) -> None:
         with self._lock:
-            if self._bars and self._bars.shown:
+            if self._bars:
                 self._bars.print(redact(text))
             else:
                 click.echo(redact(text), err=True)
@@ -111,7 +87,7 @@ class Console(Reporter):
 
     @contextmanager
     def task(self, label: str, *, in_bytes: bool = False) -> Iterator[Task]:
-        state = State(label, in_bytes)
+        state = TaskState(label, in_bytes)
         with self._as_bar(state) if self._fancy else self._as_lines(state):
             yield state
 
@@ -123,20 +99,24 @@ class Console(Reporter):
                 self._bars.close()
 
     @contextmanager
-    def _as_bar(self, state: State) -> Iterator[None]:
+    def _as_bar(self, state: TaskState) -> Iterator[None]:
         from .bars import Bars
 
         with self._lock:
             bars = self._bars = self._bars or Bars()
-            bars.add(state)
+            self._shown += 1
         try:
-            yield
+            with bars.showing(state):
+                yield
         finally:
             with self._lock:
-                bars.remove(state)
+                self._shown -= 1
+                if not self._shown:  # results on stdout must not be drawn over
+                    bars.close()
+                    self._bars = None
 
     @contextmanager
-    def _as_lines(self, state: State) -> Iterator[None]:
+    def _as_lines(self, state: TaskState) -> Iterator[None]:
         ended = threading.Event()
 
         def heartbeat() -> None:
@@ -144,7 +124,7 @@ class Console(Reporter):
                 self.note(f"{state.label}: {duration(time.monotonic() - state.started)}, {state.status}".rstrip(", "))
 
         self.note(state.label)
-        threading.Thread(target=heartbeat, daemon=True).start()
+        in_thread(heartbeat)
         try:
             yield
         finally:

@@ -8,7 +8,8 @@ import click
 
 from ..engine.schedule import Schedule, why_built
 from ..engine.session import Session
-from ..model.plan import Plan, Step
+from ..model.plan import Action, Buildable, Plan, Step
+from ..model.recipe import Role
 from ..model.records import Package
 from ..model.redaction import redact
 from ..settings.load import Settings
@@ -56,7 +57,7 @@ def print_plan(
         lines += ["", title] if steps else []
         for step in (step for step in steps if step in schedule.actions):
             action = schedule.actions[step]
-            lines.append(f"  {action:<6}  {step}{'  ' + ';'.join(step.archs) if step.archs else ''}")
+            lines.append(f"  {action.value:<6}  {step}{'  ' + ';'.join(step.archs) if step.archs else ''}")
             notes = [*damage.get(step.name, ())[:3], *_particulars(session, schedule, step, installed)]
             notes += (f"replaces {name} in the Python environment" for name in replaced.get(step.name, ()))
             lines += (f"{'':12}{redact(note)}" for note in notes)
@@ -67,22 +68,20 @@ def print_plan(
 
 def _particulars(session: Session, schedule: Schedule, step: Step, installed: Mapping[str, Package]) -> Iterator[str]:
     action = schedule.actions[step]
-    if action == "remote":
+    if action is Action.REMOTE:
         yield f"from {schedule.remotes[step]}"
-    if action == "build" or (step.name in installed and installed[step.name].key != step.key):
+    if action is Action.BUILD or (step.name in installed and installed[step.name].key != step.key):
         yield from why_built(session, step, installed)
-    if action != "build":
+    if action is not Action.BUILD or not isinstance(step, Buildable):
         return
     first, *others = step.sources
     files = [f"{first.git} at {first.commit[:12]}"] if first.git else [first.path] if first.path else []
     files += (archive.filename for archive in first.archives)
-    yield from [f"{len(files)} prebuilt files"] if step.role and len(files) > 1 else files
+    yield from [f"{len(files)} prebuilt files"] if step.role is not Role.PACKAGE and len(files) > 1 else files
     if others:
         yield f"or else the source {', '.join(source.name for source in others)}"
     if step.patches:
-        yield f"patches: {', '.join(patch.name for patch in step.patches)}"
-    if step.compiler:
-        yield f"compiler: {step.compiler}"
-    yield from (
-        f"{name}: {root}" for name, root in {**step.outside, **step.build_outside}.items() if name != step.spec.gpu
-    )
+        yield f"patches: {', '.join(patch.name for patch, _ in step.patches)}"
+    if compiler := step.compiler or step.provisioned_compiler:
+        yield f"compiler: {compiler}"
+    yield from (f"{name}: {root}" for name, root in {**step.externals, **step.build_externals}.items())

@@ -9,12 +9,14 @@ from collections.abc import Callable, Iterator
 import msgspec
 
 from ..host import resources
-from ..host.toolkits import has_all
 from ..host.tools import bundled_tool
+from ..model.amounts import size_text
 from ..model.errors import BuildkitError
-from ..model.plan import TOOLKIT_ROLES
-from ..model.target import Gpu, Torch
+from ..model.recipe import Role
+from ..model.target import Torch
 from ..model.version import Version
+from ..toolchain.cuda import has_part
+from ..toolchain.installed import PLATFORMS
 from .landing import load_damage
 from .session import Session
 
@@ -44,7 +46,7 @@ def diagnose(session: Session) -> Iterator[Finding]:
 
 def _machine(session: Session) -> Iterator[Finding]:
     machine = session.machine
-    share = f"{resources.cores()} cores and {resources.memory_bytes() / 1024**3:.1f} GiB for builds"
+    share = f"{resources.cores()} cores and {size_text(resources.memory_bytes())} for builds"
     yield Finding("machine", f"{machine.cpu}, glibc {machine.glibc}, {share}")
     yield Finding("gpus", str(machine.gpus) or "none, and none is needed")
     for name in ("cmake", "ninja", "patchelf", "sccache"):
@@ -56,23 +58,21 @@ def _machine(session: Session) -> Iterator[Finding]:
 
 def _compilers(session: Session) -> Iterator[Finding]:
     found: dict[str, str] = {}
-    for compiler in session.machine.compilers():
+    for compiler in session.toolchains.compilers():
         found.setdefault(str(compiler), f"{compiler} at {compiler.cxx}")
     yield Finding("compiler", ", ".join(found.values()) or "none: a gcc is provisioned when needed")
 
 
 def _toolkits(session: Session) -> Iterator[Finding]:
-    registry = session.registry
-    parts = [registry.recipe(name) for role in TOOLKIT_ROLES for name in registry.with_role(role)]
-    absent: dict[Gpu, str] = {"cuda": "none: --cuda provisions one", "rocm": "none"}
-    for gpu, nothing in absent.items():
-        toolkits = session.machine.toolkits(gpu)
+    parts = [recipe for role in Role if role.in_toolkit for recipe in session.registry.with_role(role)]
+    for gpu, platform in PLATFORMS.items():
+        toolkits = session.toolchains.toolkits(gpu)
         for how, toolkit in toolkits.items():
-            lacking = [part.name for part in parts if gpu == "cuda" and not has_all(toolkit, part.provides)]
+            lacking = [part.name for part in parts if gpu in part.gpus and not has_part(toolkit, part.provides)]
             rest = f"; it lacks {', '.join(lacking)}, which are provisioned when needed" if lacking else ""
             yield Finding(gpu, f"{toolkit.version} at {toolkit.root} ({how}){rest}")
         if not toolkits:
-            yield Finding(gpu, nothing)
+            yield Finding(gpu, f"none: --{gpu} provisions one" if platform.can_be_provisioned else "none")
 
 
 def _plugins(session: Session) -> Iterator[Finding]:
@@ -110,7 +110,7 @@ def _python(session: Session) -> Iterator[Finding]:
     if not (torch := python.torch):
         yield Finding("torch", "none there")
         return
-    built_for = f"CUDA {torch.cuda}" if torch.cuda else f"ROCm {torch.rocm}" if torch.rocm else "the CPU"
+    built_for = torch.built_for if torch.gpu else "the CPU"
     yield Finding("torch", f"{torch.version}, for {built_for}")
     pins = _nvidia_pins(torch)
     for name, receipt in session.prefix.receipts().items():

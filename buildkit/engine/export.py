@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import shutil
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
-from ..model.errors import Refused, Rekeyed, refuse_all
-from ..model.plan import Plan, Request
+from ..drafts import replacing
+from ..model.errors import Refused, refuse_all
+from ..model.plan import Buildable, Plan, Request, buildable
+from ..threads import side_by_side
 from .executor import gather_checked
+from .landing import check_provides
 from .schedule import Schedule, make_schedule
 from .session import Session
 
@@ -21,7 +24,7 @@ def schedule_wheels(session: Session, request: Request) -> Schedule:
         [
             Refused(f"{step.name} builds no wheel", hints=[f"use `buildkit install {step.name}`"])
             for step in wanted
-            if not (step.recipe and step.recipe.wheel)
+            if not (isinstance(step, Buildable) and step.recipe.wheel)
         ],
     )
     if request.push:
@@ -29,38 +32,37 @@ def schedule_wheels(session: Session, request: Request) -> Schedule:
     return make_schedule(session, plan, request, wanted=wanted, intact={})
 
 
-def export_wheels(session: Session, request: Request, plan: Plan, out: Path) -> list[Path]:
+def export_wheels(session: Session, request: Request, schedule: Schedule, out: Path) -> list[Path]:
     out.mkdir(parents=True, exist_ok=True)
+    written = []
     with session.store.in_use():
-        while True:
-            try:
-                artifacts = gather_checked(session, plan, request, [s for s in plan.installed if s.name in plan.named])
-                break
-            except Rekeyed:
-                plan = session.plan(request)
-        written = []
-        for artifact in artifacts.values():
+        schedule, artifacts = gather_checked(session, request, schedule, lambda: schedule_wheels(session, request))
+        for step in buildable(artifacts):
+            artifact = artifacts[step]
+            check_provides(step, artifact.root, artifact.manifest.entries)
             if request.push:
                 session.remotes.push(artifact)
             for wheel in map(Path, artifact.manifest.package.wheels):
-                draft = Path(shutil.copyfile(artifact.root / wheel, out / f".{wheel.name}.part"))
-                written.append(draft.replace(out / wheel.name))
+                with replacing(out / wheel.name) as draft:
+                    shutil.copyfile(artifact.root / wheel, draft)
+                written.append(out / wheel.name)
     return written
 
 
 def export_sources(session: Session, request: Request, out: Path) -> Plan:
     """Gather all that a machine with no toolkit and no compiler would download."""
-    plan = session.plan(request, bare=True)
-    for notice in dict.fromkeys(
-        step.recipe.pins.notice for step in plan.steps if step.recipe and step.recipe.pins.notice
-    ):
+    plan = session.plan(request, for_any_machine=True)
+    steps = buildable(plan.steps)
+    for notice in dict.fromkeys(step.recipe.pins.notice for step in steps if step.recipe.pins.notice):
         session.reporter.note(notice)
-    with session.store.in_use(), ThreadPoolExecutor(4) as threads, session.fetcher() as fetcher:
-        lacking = {step: lines for step in plan.steps if (lines := fetcher.missing(step.sources))}
+    with session.store.in_use(), session.fetcher() as fetcher:
+        lacking = {step: lines for step in steps if (lines := fetcher.missing(step.sources))}
         hints = ["allow more in the setting origins, or name a mirror"]
         refuse_all(
             "cannot fetch",
             [Refused(f"{step} is out of reach", details=lines, hints=hints) for step, lines in lacking.items()],
         )
-        list(threads.map(lambda step: fetcher.export(str(step), step.sources, out), plan.steps))
+        with side_by_side(4) as start:
+            for step in steps:
+                start(partial(fetcher.export, str(step), step.sources, out))
     return plan

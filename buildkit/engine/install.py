@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
-from ..model.errors import Refused, Rekeyed, refuse_all
-from ..model.plan import Plan, Request, Step
+from ..model.errors import Refused, Replan, refuse_all
+from ..model.plan import Action, Buildable, Plan, Request, Step, buildable
 from ..model.records import Usage
 from ..prefix.prefix import Receipt
 from ..store.store import Artifact, DamagedArtifact
@@ -34,8 +36,10 @@ class Preview(msgspec.Struct, frozen=True):
         return {name: receipt for name, receipt in self.receipts.items() if name not in self.damage}
 
     @property
-    def changes(self) -> list[Step]:
-        return [step for step in self.schedule.plan.installed if self.schedule.actions[step] != "keep"]
+    def changes(self) -> list[Buildable]:
+        return buildable(
+            step for step in self.schedule.plan.installed if self.schedule.actions[step] is not Action.KEEP
+        )
 
 
 class Installed(msgspec.Struct, frozen=True):
@@ -54,12 +58,12 @@ def preview(session: Session, request: Request) -> Preview:
     installed = {name: receipt.package for name, receipt in receipts.items()}
     plan = session.plan(request, installed=installed)
     damage = _damage(session, plan, receipts, deep=request.force)
-    if any(step.recipe is None and step.name in damage for step in plan.steps):
+    if any(not isinstance(step, Buildable) and step.name in damage for step in plan.steps):
         plan = session.plan(request, installed=installed, damaged=frozenset(damage))
     intact = {name: package for name, package in installed.items() if name not in damage}
     schedule = make_schedule(session, plan, request, wanted=plan.installed, intact=intact)
     found = Preview(schedule, receipts, damage)
-    for step in (step for step in plan.installed if schedule.actions[step] == "keep"):
+    for step in buildable(step for step in plan.installed if schedule.actions[step] is Action.KEEP):
         check_provides(step, session.prefix.root, receipts[step.name].entries)
     if found.changes:
         session.prefix.check_writable()
@@ -69,7 +73,7 @@ def preview(session: Session, request: Request) -> Preview:
         f"cannot install into {session.prefix.root}",
         [*_in_the_way(session, found, request), *unwritable_pythons(session, schedule, receipts)],
     )
-    return msgspec.structs.replace(found, replaced=to_replace(session, schedule, receipts))
+    return replace(found, replaced=to_replace(session, schedule, receipts))
 
 
 def _damage(session: Session, plan: Plan, receipts: Mapping[str, Receipt], *, deep: bool) -> dict[str, list[str]]:
@@ -79,12 +83,12 @@ def _damage(session: Session, plan: Plan, receipts: Mapping[str, Receipt], *, de
     kept = [step for step in present if step.key == receipts[step.name].package.key]
     for step in kept if deep else ():
         damage[step.name] += load_damage(session, step.name, receipts)
-    if deep or any(step.recipe and _outside(step) != receipts[step.name].usage.outside for step in kept):
+    if deep or any(step.outside != receipts[step.name].usage.outside for step in buildable(kept)):
         from .run_paths import wrong_run_paths
 
         entries = {name: receipt.entries for name, receipt in receipts.items()}
         for step in kept:
-            wrong = wrong_run_paths(plan, step, session.prefix.root, entries)
+            wrong = wrong_run_paths(step, session.prefix.root, entries)
             damage[step.name] += (f"outdated run path: {path}" for path in wrong)
     return {name: lines for name, lines in damage.items() if lines}
 
@@ -92,33 +96,27 @@ def _damage(session: Session, plan: Plan, receipts: Mapping[str, Receipt], *, de
 def install(session: Session, request: Request, first: Preview) -> Installed:
     """Carry out a preview. If the prefix changes meanwhile, an artifact is damaged or a key changes, plan again."""
     current = first
-    taken: dict[str, str] = {}
+    taken: dict[str, Action] = {}
     summary = None
     unloadable: list[Artifact] = []
     retried: set[str] = set()
     with session.store.in_use():
         while True:
             try:
-                artifacts = {}
-                if wanted := (current.schedule.plan.installed if request.push else current.changes):
-                    from .executor import Executor
-
-                    with _without(session, unloadable) as source:
-                        executor = Executor(source, current.schedule.plan, request, current.intact)
-                        try:
-                            artifacts = executor.gather(wanted)
-                        finally:
-                            taken |= {step.key: action for step, action in executor.actions.items()}
-                            unloadable = []
-                    summary = executor.summary or summary
+                with _without(session, unloadable) as source:
+                    current, unloadable = preview(source, request) if unloadable else current, []
+                    artifacts, executed = _gather(source, request, current, taken)
+                summary = executed or summary
                 if done := _commit(session, current, artifacts, force=request.force):
                     break
             except DamagedArtifact as damaged:
                 session.discard(damaged)
-            except Rekeyed as rekeyed:
-                taken[rekeyed.key] = "build"
+            except Replan:
+                pass
             except DoesNotLoad as error:
-                hits = [step for step in error.steps if taken.get(step.key) != "build" and not step.spec.prebuilt]
+                hits = [
+                    step for step in error.steps if taken.get(step.key) is not Action.BUILD and not step.spec.prebuilt
+                ]
                 if not request.force or request.no_build or hits != error.steps or retried.issuperset(map(str, hits)):
                     raise
                 session.reporter.warn(f"{error.message}; building it again ({error.details[0]})")
@@ -128,33 +126,37 @@ def install(session: Session, request: Request, first: Preview) -> Installed:
         if request.push:
             _push(session, current.schedule.plan.installed, artifacts)
     actions = {
-        step: taken.get(step.key, "keep" if action == "keep" else "cache")
+        step: taken.get(step.key, Action.KEEP if action is Action.KEEP else Action.CACHE)
         for step, action in current.schedule.actions.items()
     }
-    schedule = msgspec.structs.replace(current.schedule, actions=actions)
-    return msgspec.structs.replace(done, schedule=schedule, cache_summary=summary)
+    return replace(done, schedule=replace(current.schedule, actions=actions), cache_summary=summary)
+
+
+def _gather(
+    session: Session, request: Request, found: Preview, taken: dict[str, Action]
+) -> tuple[dict[Step, Artifact], str | None]:
+    """Return the artifacts to install or push, and how the compile cache did. Add to `taken` what was done."""
+    if not (wanted := found.schedule.plan.installed if request.push else found.changes):
+        return {}, None
+    from .executor import Executor
+
+    executor = Executor(session, found.schedule, request, found.intact)
+    try:
+        return executor.gather(wanted), executor.summary
+    finally:
+        taken |= executor.taken
 
 
 @contextmanager
 def _without(session: Session, artifacts: Sequence[Artifact]) -> Iterator[Session]:
-    """Yield a session that has to build these artifacts. Each comes back to the store unless a new one is there."""
+    """Yield a session that has to build these artifacts."""
     if not artifacts:
         yield session
         return
-    import copy
-
     local = copy.copy(session)
-    local.settings = msgspec.structs.replace(session.settings, remotes=[])
-    with session.store.scratch() as aside:
-        places = {artifact.root.parent: aside / str(number) for number, artifact in enumerate(artifacts)}
-        try:
-            for place, hidden in places.items():
-                place.rename(hidden)
-            yield local
-        finally:
-            for place, hidden in places.items():
-                if not place.exists():
-                    hidden.rename(place)
+    local.settings = replace(session.settings, remotes=[])
+    with session.store.without(artifacts):
+        yield local
 
 
 def _commit(session: Session, found: Preview, artifacts: Mapping[Step, Artifact], *, force: bool) -> Installed | None:
@@ -201,23 +203,19 @@ def _commit(session: Session, found: Preview, artifacts: Mapping[Step, Artifact]
 @contextmanager
 def _patched(found: Preview, artifacts: Mapping[Step, Artifact]) -> Iterator[dict[str, Artifact]]:
     """Yield, by package, copies of the files whose run paths do not fit this machine."""
-    plan, patched = found.schedule.plan, {}
+    patched = {}
     entries = {name: receipt.entries for name, receipt in found.receipts.items()}
     entries |= {step.name: artifacts[step].manifest.entries for step in found.changes}
     with ExitStack() as folders:
         for step in (step for step in found.changes if step.requires or step.outside):
             from .run_paths import patch_copies, wrong_run_paths
 
-            if wanted := wrong_run_paths(plan, step, artifacts[step].root, entries):
+            if wanted := wrong_run_paths(step, artifacts[step].root, entries):
                 import tempfile
 
                 folder = folders.enter_context(tempfile.TemporaryDirectory(prefix="buildkit-"))
                 patched[step.name] = patch_copies(artifacts[step], wanted, Path(folder))
         yield patched
-
-
-def _outside(step: Step) -> dict[str, str]:
-    return {name: str(root) for name, root in step.outside.items()}
 
 
 def _state(receipts: Mapping[str, Receipt]) -> dict[str, tuple[str, Usage]]:
@@ -226,30 +224,30 @@ def _state(receipts: Mapping[str, Receipt]) -> dict[str, tuple[str, Usage]]:
 
 def _usage(step: Step, named: bool, before: Receipt | None) -> Usage:
     old = before.usage if before else Usage(requested=False)
-    if step.recipe is None:
+    if not isinstance(step, Buildable):
         return old
     python = step.spec.python if step.recipe.wheel else None
     return Usage(
         requested=named or old.requested,
-        outside=_outside(step),
+        outside=step.outside,
         pythons=list(dict.fromkeys([*old.pythons, *([python.executable] if python else [])])),
     )
 
 
-def _as_asked(artifact: Artifact, step: Step) -> Artifact:
+def _as_asked(artifact: Artifact, step: Buildable) -> Artifact:
     """A vendor's artifact serves every arch list, and no key holds `provides`: the receipt has this request's."""
-    assert step.recipe
-    provides = step.recipe.provides_for(step.spec)
-    replace = msgspec.structs.replace
+    provides = step.provides
     package = replace(artifact.manifest.package, archs=step.archs, env=dict(provides.env), needs=list(provides.needs))
+    if step.spec.prebuilt and step.archs != artifact.manifest.package.archs:  # what was said of other archs
+        doubted = [] if package.found_archs else step.archs
+        package = replace(package, notes=[], unproven_archs=doubted if package.unproven_archs else [])
     return Artifact(replace(artifact.manifest, package=package), artifact.root, artifact.identity)
 
 
 def _in_the_way(session: Session, found: Preview, request: Request) -> Iterator[Refused]:
     """Find other people's files before the build, as far as the recipe says what it will install."""
     for step in () if request.force else found.changes:
-        assert step.recipe
-        provides = step.recipe.provides_for(step.spec)
+        provides = step.provides
         paths = [
             *(f"lib/lib{name}.so" for name in provides.libraries),
             *(f"include/{name}" for name in provides.headers),

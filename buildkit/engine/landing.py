@@ -5,12 +5,11 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from ..model.errors import BuildkitError, ProofError
-from ..model.plan import Step
+from ..model.errors import ProofError
+from ..model.plan import Buildable, Step
 from ..model.recipe import Recipe
 from ..model.records import Entry
 from ..prefix.prefix import Receipt
@@ -33,11 +32,9 @@ class DoesNotLoad(ProofError):
         self.steps = list(failures)
 
 
-def check_provides(step: Step, root: Path, entries: Sequence[Entry]) -> None:
+def check_provides(step: Buildable, root: Path, entries: Sequence[Entry]) -> None:
     """Raise unless the entries, whose files are under `root`, hold what the step's recipe promises."""
-    if step.recipe is None:
-        return
-    provides = step.recipe.provides_for(step.spec)
+    provides = step.provides
     programs = [f"bin/{name}" for name in provides.programs]
     choices = [(f"lib/lib{name}.so", f"lib/lib{name}.a") for name in provides.libraries]
     others = (*(f"include/{name}" for name in provides.headers), *programs, *provides.files)
@@ -81,7 +78,7 @@ def load_damage(session: Session, name: str, receipts: Mapping[str, Receipt]) ->
 
     excused = [
         *DRIVER,
-        *_recipe(session, name).provides.needs,
+        *(session.registry.find(name) or Recipe()).provides.needs,
         *(glob for r in receipts.values() for glob in r.package.needs),
     ]
     # Older receipts name these libraries only here.
@@ -91,11 +88,3 @@ def load_damage(session: Session, name: str, receipts: Mapping[str, Receipt]) ->
     for failure in failures:
         if not (failure.missing and any(fnmatchcase(failure.missing, glob) for glob in excused)):
             yield str(failure)
-
-
-def _recipe(session: Session, name: str) -> Recipe:
-    """A prefix can be verified without the recipes that filled it."""
-    with suppress(BuildkitError):
-        if session.registry.has_recipe(name):
-            return session.registry.recipe(name)
-    return Recipe()

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from ..model.plan import Plan, Request
+from ..model.recipe import Role
 from ..model.version import Requirement
 from ..resolve.locators import has_unknown_query, is_local
 from ..resolve.locking import lock_of, merged
@@ -43,7 +44,7 @@ def lock_project(session: Session, request: Request, *, update: bool) -> tuple[P
                 others = [text for text in before.requested if Requirement.parse(text).name not in names]
                 plan = _plan(session, replace(request, specs=[*specs, *others]), before, fetcher, names)
                 lock, before = lock_of(plan, path.parent), replace(before, packages=[])
-            compilers = session.registry.with_role("host-compiler")
+            compilers = [recipe.name for recipe in session.registry.with_role(Role.HOST_COMPILER)]
             lock = merged(before, lock, requested=requested, side_by_side=compilers)
     write_lock(path, lock)
     return path, lock
@@ -57,7 +58,7 @@ def _with_locked_target(session: Session, before: Lock, path: Path) -> Session:
         return session
     release = values.read(values.release, release, where=f"{path}: target")
     settings = replace(settings, **{gpu: release}, given_by=settings.given_by | {gpu: str(path)})
-    return Session(settings, session.reporter)
+    return session.with_settings(settings)
 
 
 def _plan(session: Session, request: Request, before: Lock, fetcher: Fetcher, names: Collection[str]) -> Plan:
@@ -72,7 +73,7 @@ def _plan(session: Session, request: Request, before: Lock, fetcher: Fetcher, na
                 session.reporter.warn(f"{name}: {locked.url} is no longer what was locked, and is pinned anew")
         return found[name]
 
-    return session.plan(request, bare=True, pinner=look_up, lock=before)
+    return session.plan(request, for_any_machine=True, look_up=look_up, lock=before)
 
 
 def _may_have_changed(table: Adjustment, locked: LockedFile) -> bool:

@@ -34,7 +34,7 @@ def outcome_of(prefix: Path, schedule: Schedule, replaced: Mapping[str, list[str
             version=str(step.spec.version),
             key=step.key,
             archs=step.archs,
-            action=schedule.actions[step],
+            action=schedule.actions[step].value,
             replaces=replaced.get(step.name, []),
         )
         for step in schedule.plan.installed

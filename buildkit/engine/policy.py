@@ -15,8 +15,8 @@ from ..store.store import Policy
 class RunPolicy(Policy):
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self.steps: dict[str, Step] = {}
-        """The planned steps by name."""
+        self.steps: dict[tuple[str, str], Step] = {}
+        """The planned steps by name and version."""
 
     def trusts(self, provenance: Provenance) -> bool:
         if not self._settings.trusted_keys or provenance == Provenance():
@@ -26,7 +26,7 @@ class RunPolicy(Policy):
         return provenance.vouched_by(parse_keys(self._settings.trusted_keys))
 
     def built_against(self, package: Package) -> Iterable[tuple[str, str]]:
-        step = self.steps.get(package.name)
+        step = self.steps.get((package.name, package.version))
         return [(need.name, need.key) for need in closure(step.needs)] if step else []
 
     def key_spellings(self) -> Collection[bytes]:

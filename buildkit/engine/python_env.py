@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING
 
 from ..model.errors import Refused
-from ..model.plan import Step
+from ..model.plan import Action, Buildable, Step, buildable
 from ..model.target import Python
 from ..prefix.prefix import Receipt
 from .schedule import Schedule
@@ -59,24 +59,23 @@ def install_wheels(
     )
 
 
-def _pythons(steps: Iterable[Step]) -> dict[Step, Python]:
-    return {step: step.spec.python for step in steps if step.recipe and step.recipe.wheel and step.spec.python}
+def _pythons(steps: Iterable[Step]) -> dict[Buildable, Python]:
+    return {step: step.spec.python for step in buildable(steps) if step.recipe.wheel and step.spec.python}
 
 
-def _wheels(session: Session, step: Step, paths: Sequence[str]) -> Wheels:
+def _wheels(session: Session, step: Buildable, paths: Sequence[str]) -> Wheels:
     from ..wheels import Wheels
 
-    assert step.recipe
-    return Wheels(
-        step.name, [session.prefix.root / path for path in paths], step.recipe.provides_for(step.spec).modules
-    )
+    return Wheels(step.name, [session.prefix.root / path for path in paths], step.provides.modules)
 
 
-def _waiting(session: Session, schedule: Schedule, receipts: Mapping[str, Receipt]) -> Iterator[tuple[Step, Python]]:
+def _waiting(
+    session: Session, schedule: Schedule, receipts: Mapping[str, Receipt]
+) -> Iterator[tuple[Buildable, Python]]:
     """Yield the steps whose wheels the environment does not have yet."""
     for step, python in _pythons(schedule.plan.installed).items():
         from ..wheels import wheels_present
 
-        wheels = receipts[step.name].package.wheels if schedule.actions[step] == "keep" else []
+        wheels = receipts[step.name].package.wheels if schedule.actions[step] is Action.KEEP else []
         if not (wheels and wheels_present(python, [session.prefix.root / wheel for wheel in wheels])):
             yield step, python

@@ -13,11 +13,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from ..host.linkage import Linkage
 from ..model.digests import file_digest
 from ..model.errors import BuildkitError
-from ..model.plan import Plan, Step, closure
+from ..model.plan import Step, closure, outside_libraries
 from ..model.records import Entry
-from ..prefix.elf import Linkage
 from ..prefix.loading import linked_files
 from ..store.artifact import Artifact
 from ..store.files import check_file
@@ -26,7 +26,7 @@ _ORIGIN = re.compile(r"\$(ORIGIN|\{ORIGIN\})(?=/|$)")
 _SYSTEM_FOLDER = re.compile(r"(/usr)?/lib(64|/\w+-linux-gnu)?")
 
 
-def wrong_run_paths(plan: Plan, step: Step, root: Path, entries: Mapping[str, Sequence[Entry]]) -> dict[str, Linkage]:
+def wrong_run_paths(step: Step, root: Path, entries: Mapping[str, Sequence[Entry]]) -> dict[str, Linkage]:
     """Return the linkage that each file must get. `entries` are by package, and the step's files are under `root`."""
     if not (step.requires or step.outside):
         return {}
@@ -38,7 +38,7 @@ def wrong_run_paths(plan: Plan, step: Step, root: Path, entries: Mapping[str, Se
         folder, _, name = path.rpartition("/")
         if os.path.basename(folder) != "stubs":
             inside.setdefault(name, []).append(folder or ".")
-    outside = _outside_folders(plan, steps)
+    outside = list(map(str, outside_libraries(steps)))
     wanted = {
         path: _run_path(os.path.dirname(path) or ".", linkage, inside, outside) for path, linkage in files.items()
     }
@@ -63,18 +63,6 @@ def patch_copies(artifact: Artifact, wanted: Mapping[str, Linkage], folder: Path
             raise BuildkitError(f"cannot set the run path of {entry.path}", details=result.stderr.splitlines())
         entries.append(replace(entry, sha256=file_digest(copy), size=copy.stat().st_size))
     return Artifact(replace(artifact.manifest, entries=entries), folder)
-
-
-def _outside_folders(plan: Plan, steps: Sequence[Step]) -> list[str]:
-    roots = {name: root for step in steps for name, root in step.outside.items()}
-    folders = []
-    if externals := [root for name, root in roots.items() if name not in ("cuda", "rocm")]:
-        from ..building.environment import library_folders
-
-        folders += library_folders(externals)
-    if plan.target and plan.target.toolkit and plan.target.gpu in roots:
-        folders.append(plan.target.toolkit.lib)
-    return list(map(str, folders))
 
 
 def _run_path(

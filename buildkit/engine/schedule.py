@@ -7,17 +7,18 @@ from collections.abc import Iterator, Mapping, Sequence
 import msgspec
 
 from ..model.errors import Refused, refuse_all
-from ..model.plan import Plan, Request, Step
+from ..model.plan import Action, Buildable, Plan, Request, Step, buildable
 from ..model.records import Package
+from ..resolve.inspection import covers
 from ..resolve.keys import differences
-from ..resolve.solver import covers
 from .session import Session
 
 
 class Schedule(msgspec.Struct, frozen=True):
     plan: Plan
-    actions: dict[Step, str]
-    """`keep`, `cache`, `remote` or `build`, for the steps that are needed, in the plan's order."""
+    wanted: Sequence[Step]
+    actions: dict[Step, Action]
+    """For the wanted steps and what their builds need, in the plan's order."""
     remotes: dict[Step, str]
     """Where each `remote` step comes from."""
 
@@ -26,33 +27,29 @@ def make_schedule(
     session: Session, plan: Plan, request: Request, *, wanted: Sequence[Step], intact: Mapping[str, Package]
 ) -> Schedule:
     """`intact` are the undamaged packages of the prefix. A step's tools are needed only if it has to be built."""
-    actions: dict[Step, str] = {}
+    actions: dict[Step, Action] = {}
     remotes: dict[Step, str] = {}
-    needed = set(wanted)
+    asked = set(wanted)
+    needed_to_build: set[Step] = set()
     for step in reversed(plan.steps):
-        if step not in needed:
+        if step not in asked and step not in needed_to_build:
             continue
-        if step.name in intact and intact[step.name].key == step.key:
-            actions[step] = "keep"
-        elif session.store.has(step.name, step.key):
-            actions[step] = "cache"
-        elif session.settings.remotes and (where := session.remotes.locate(step.name, step.key)):
-            actions[step], remotes[step] = "remote", where
-        else:
-            actions[step] = "build"
-            waiting = step.needs
-            while waiting:
-                need = waiting.pop()
-                waiting += [] if need in needed else need.requires
-                needed.add(need)
-    schedule = Schedule(plan, dict(reversed(actions.items())), remotes)
+        actions[step], remote = session.locate(step.name, step.key, intact) or (Action.BUILD, "")
+        if remote:
+            remotes[step] = remote
+        waiting = step.needs if actions[step] is Action.BUILD else []
+        while waiting:
+            if (need := waiting.pop()) not in needed_to_build:
+                needed_to_build.add(need)
+                waiting += need.requires
+    schedule = Schedule(plan, wanted, dict(reversed(actions.items())), remotes)
     problems = [
         problem
         for step, action in schedule.actions.items()
-        if action == "keep"
+        if action is Action.KEEP
         for problem in arch_mismatches(step, intact[step.name])
     ]
-    builds = [step for step, action in schedule.actions.items() if action == "build"]
+    builds = buildable(step for step, action in schedule.actions.items() if action is Action.BUILD)
     if builds:
         problems += _obstacles(session, request, builds)
     refuse_all(f"cannot install {', '.join(plan.requested)}", problems)
@@ -88,7 +85,7 @@ def why_built(session: Session, step: Step, installed: Mapping[str, Package]) ->
     return [f"differs from the nearest {where} one in {line}" for line in lines]
 
 
-def _obstacles(session: Session, request: Request, builds: Sequence[Step]) -> Iterator[Refused]:
+def _obstacles(session: Session, request: Request, builds: Sequence[Buildable]) -> Iterator[Refused]:
     if forbidden := [step for step in builds if forbids_build(step, request)]:
         for step in forbidden:
             message = f"no cache or remote has {step}, and --no-build forbids building it"
@@ -107,15 +104,14 @@ def _obstacles(session: Session, request: Request, builds: Sequence[Step]) -> It
             if lacking := fetcher.missing(step.sources):
                 yield Refused(f"the source of {step} is out of reach", details=lacking, hints=[hint])
     for step in builds:
-        if step.recipe and not step.network and (downloads := step.recipe.downloads(step.spec)):
+        if not step.network and (downloads := step.recipe.downloads(step.spec)):
             hints = ["build it on a connected machine with --push, and install it from that remote"]
             yield Refused(f"{step} cannot be built offline: its build downloads", details=downloads, hints=hints)
-    rocm = session.machine.toolkits("rocm").values() if any(step.spec.rocm for step in builds) else ()
     needs = {
         need.program or need.header: (step, need)
         for step in builds
         for need in step.system
-        if not session.machine.has(need, includes=[toolkit.include for toolkit in rocm if step.spec.rocm])
+        if not session.machine.has(need, includes=[step.toolkit.include] if step.toolkit else [])
     }
     hints = [
         f"Debian and Ubuntu: apt-get install {' '.join(dict.fromkeys(need.debian for _, need in needs.values()))}",

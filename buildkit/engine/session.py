@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from ..host.machine import Machine
-from ..model.errors import Refused, suggest
-from ..model.plan import Plan, Request
+from ..model.digests import key_of
+from ..model.errors import BuildkitError, Refused, suggest
+from ..model.plan import Action, Plan, Request, Step, buildable
 from ..model.records import Package
 from ..model.report import Reporter
 from ..prefix.prefix import Prefix
 from ..registry import Registry
 from ..resolve.context import Context
-from ..resolve.declared import DeclaredRecipe
+from ..resolve.declared import declared_recipe
+from ..resolve.keys import with_optional_inputs
 from ..resolve.planner import make_plan
 from ..resolve.releases import LookUp
 from ..settings.load import Settings
 from ..settings.lockfile import Lock, lock_path, read_lock
 from ..store.store import DamagedArtifact, Store
+from ..toolchain.installed import InstalledToolchains
 from .policy import RunPolicy
 
 if TYPE_CHECKING:
@@ -32,6 +36,8 @@ class Session:
         self.settings = settings
         self.reporter = reporter
         self.machine = Machine(settings)
+        self.toolchains = InstalledToolchains(settings, self.machine.probes)
+        self._lost: Counter[str] = Counter()
         self._policy = RunPolicy(settings)
         self.store = Store(settings.cache_dir, reporter, self._policy)
         self.prefix = Prefix(settings.prefix, reporter)
@@ -43,7 +49,7 @@ class Session:
     def registry(self) -> Registry:
         registry = Registry(disabled=self.settings.disable_plugins, reporter=self.reporter)
         for name, declared in self.settings.project.recipes.items():
-            registry.add_recipe(DeclaredRecipe(name, declared), by=declared.where)
+            registry.add_recipe(declared_recipe(name, declared), by=declared.where)
         return registry
 
     @functools.cached_property
@@ -75,6 +81,12 @@ class Session:
             reporter=self.reporter,
         )
 
+    def with_settings(self, settings: Settings) -> Session:
+        """Return a session with the same recipes."""
+        other = Session(settings, self.reporter)
+        other.registry = self.registry
+        return other
+
     def discard(self, damaged: DamagedArtifact) -> None:
         """Drop a damaged artifact so that it is made anew. One that is damaged twice in a run points at the disk."""
         key = damaged.artifact.manifest.package.key
@@ -84,14 +96,20 @@ class Session:
         self.reporter.warn(f"{damaged.message}; getting it again")
         self.store.discard(damaged.artifact)
 
+    def note_lost(self, step: Step) -> None:
+        """Note that a step's artifact was not where the schedule said. Each place can fail only once."""
+        self._lost[step.key] += 1
+        if self._lost[step.key] > 1 + len(self.settings.remotes):
+            raise BuildkitError(f"the artifact of {step} keeps disappearing", hints=["check the cache's disk"])
+
     def plan(
         self,
         request: Request,
         *,
-        installed: Mapping[str, Package] | None = None,
+        installed: Mapping[str, Package] = {},
         damaged: frozenset[str] = frozenset(),
-        bare: bool = False,
-        pinner: LookUp | None = None,
+        for_any_machine: bool = False,
+        look_up: LookUp | None = None,
         lock: Lock | None = None,
     ) -> Plan:
         """Resolve a request, by default as for an empty prefix. `lock` stands in for the lock file."""
@@ -100,31 +118,41 @@ class Session:
         if request.locked and not lock:
             raise Refused(f"--locked needs {path}, which does not exist", hints=["run `buildkit lock` first"])
         context = Context(
-            request,
+            request=request,
             settings=self.settings,
             registry=self.registry,
             machine=self.machine,
-            installed=installed or {},
+            toolchains=self.toolchains,
+            installed=installed,
             damaged=damaged,
             lock=lock,
-            pinner=pinner,
-            bare=bare,
+            look_up=look_up,
+            for_any_machine=for_any_machine,
         )
 
-        def known(name: str, key: str) -> bool:
-            here = (name in context.installed and context.installed[name].key == key) or self.store.has(name, key)
-            return here or bool(self.settings.remotes and not bare and self.remotes.locate(name, key))
+        def complete(name: str, inputs: dict[str, str]) -> dict[str, str]:
+            if for_any_machine or self.locate(name, key_of(inputs), installed):
+                return inputs
+            fuller = with_optional_inputs(inputs, self.toolchains.optional_inputs)
+            return next((other for other in fuller if self.locate(name, key_of(other), installed)), inputs)
 
         with self.store.shared_with_group():  # planning stores what it learns of the machine's tools
-            plan = make_plan(context, known)
-        self._policy.steps |= {step.name: step for step in plan.steps if step.recipe}
+            plan = make_plan(context, complete)
+        self._policy.steps |= {(step.name, str(step.spec.version)): step for step in buildable(plan.steps)}
         if request.locked and lock:
             from ..resolve.locking import drift
 
             if drifted := list(drift(lock, plan, path.parent, whole=not request.specs)):
-                raise Refused(
-                    f"the request has drifted from {path}",
-                    details=drifted,
-                    hints=["run `buildkit lock` to accept that"],
-                )
+                hint = "run `buildkit lock` to accept that"
+                raise Refused(f"the request has drifted from {path}", details=drifted, hints=[hint])
         return plan
+
+    def locate(self, name: str, key: str, installed: Mapping[str, Package]) -> tuple[Action, str] | None:
+        """Say how a package can be had without building it, and from which remote. Nothing else decides that."""
+        if name in installed and installed[name].key == key:
+            return Action.KEEP, ""
+        if self.store.has(name, key):
+            return Action.CACHE, ""
+        if self.settings.remotes and (remote := self.remotes.locate(name, key)):
+            return Action.REMOTE, remote
+        return None

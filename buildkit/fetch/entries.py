@@ -18,7 +18,8 @@ from typing import IO, Literal, cast
 import msgspec
 import zstandard
 
-from .limits import MIB, Limits
+from ..model.amounts import MIB
+from .limits import Limits
 
 UNREADABLE = (
     tarfile.TarError,
@@ -83,7 +84,11 @@ def zip_entries(archive: zipfile.ZipFile, limits: Limits) -> Iterator[Member]:
 
 
 def tar_entries(file: IO[bytes], limits: Limits) -> Iterator[Member]:
-    stream = _Rationed(_decompressed(file), limits.header_bytes)
+    return tar_members(_decompressed(file), limits)
+
+
+def tar_members(uncompressed: IO[bytes], limits: Limits) -> Iterator[Member]:
+    stream = _Rationed(uncompressed, limits.header_bytes)
     with tarfile.open(fileobj=stream, mode="r|", bufsize=_BLOCK_BYTES) as archive:
         while member := archive.next():
             archive.members.clear()  # type: ignore[attr-defined]  # it would keep every header

@@ -7,8 +7,9 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from ..model.amounts import MIB
 from .entries import BadArchive, Member
-from .limits import MIB, Limits
+from .limits import Limits
 
 
 class Extraction:

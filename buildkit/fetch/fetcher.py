@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -13,17 +13,18 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from ..drafts import replacing
 from ..model.errors import FetchError
 from ..model.pins import Archive, Source
 from ..model.plugin_types import Origin
 from ..model.redaction import redact
 from ..model.report import Reporter
+from ..threads import in_thread
 from .context import FetchContext
 from .download_cache import DownloadCache
 from .downloads import Downloads, WrongFile, exported_name
 from .hosts import Cancelled
 from .limits import Limits
-from .local import copy_tree
 from .routes import RoutePolicy, printable, shown_name
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ class Fetched(msgspec.Struct, frozen=True, kw_only=True):
     limits: Limits
 
     def unpack(self, into: Path) -> None:
+        """Write the commit and the archives. A `path` is the user's own folder, and nothing that was fetched."""
         from .git import check_out
         from .unpack import unpack
 
@@ -48,8 +50,6 @@ class Fetched(msgspec.Struct, frozen=True, kw_only=True):
             into.mkdir(parents=True, exist_ok=True)
             if self.pack:
                 check_out(self.pack, self.source, into)
-            if self.source.path:
-                copy_tree(Path(self.source.path), into)
             unpack(self.files, into, self.limits)
 
 
@@ -69,10 +69,11 @@ class Fetcher:
         limits: Limits | None = None,
     ) -> None:
         self._cache_dir = cache_dir
+        self._origins = origins
         policy = RoutePolicy(origins=origins, allowed=allowed, mirrors=mirrors, offline=offline)
         self._context = FetchContext(sources=sources, policy=policy, limits=limits or Limits(), reporter=reporter)
         self._slots = threading.Semaphore(_PARALLEL_DOWNLOADS)
-        self._workers: list[threading.Thread] = []
+        self._started: list[Future[Path]] = []
         self._spare = Path(os.environ.get("TMPDIR") or "/tmp", f"buildkit-{os.urandom(8).hex()}")
         self._downloads = Downloads(self._cache("downloads"), self._context, origins)
 
@@ -82,9 +83,7 @@ class Fetcher:
     def __exit__(self, *_: object) -> None:
         self.cancel()
         # Long enough to end git. A thread that waits for a silent server is left to end with the process.
-        deadline = time.monotonic() + 0.5
-        for worker in self._workers:
-            worker.join(max(0, deadline - time.monotonic()))
+        wait(self._started, timeout=0.5)
         if self._spare.exists():
             import shutil
 
@@ -134,16 +133,23 @@ class Fetcher:
         with _file_errors(f"cannot write to {out}"):
             out.mkdir(parents=True, exist_ok=True)
             for name, path in files.items():
-                part = out / f".{os.urandom(8).hex()}.part"
-                try:
-                    shutil.copyfile(path, part)
-                    part.replace(out / name)
-                finally:
-                    part.unlink(missing_ok=True)
+                with replacing(out / name) as draft:
+                    shutil.copyfile(path, draft)
 
     def digest(self, urls: Sequence[str]) -> str:
         """Download a file that has no pin yet, keep it, and return its sha256."""
         return self._together([partial(self._downloads.download, urls, sha256=None)])[0].name
+
+    def files(self, origin: str, project: str) -> dict[str, str]:
+        """Return the sha256 of each file that an origin lists for a project, by URL."""
+        from .http import HttpSession
+
+        routes = self._context.policy.routes([f"{origin}:{project}"])
+        if not (route := next((route for route in routes.usable if route.origin), None)):
+            raise FetchError(f"cannot look up {project}", details=[routes.why_not])
+        with HttpSession(route, hosts=self._context.hosts, limits=self._context.limits) as session:
+            found = self._origins[origin].files(project, session=session)
+        return {f"{origin}:{locator}": sha256 for locator, sha256 in found.items()}
 
     def commit(self, git: str, ref: str) -> str:
         return self._repositories().commit(git, ref)
@@ -194,32 +200,28 @@ class Fetcher:
         return Fetched(source=source, files=files, pack=pack, limits=self._context.limits)
 
     def _together(self, jobs: Sequence[Callable[[], Path]]) -> list[Path]:
-        """Run jobs in parallel. A pool would not do: the process waits for its threads, however silent a server is."""
-        results: dict[int, Path | Exception] = {}
+        """Run jobs side by side. One that waits for a silent server is not waited for once the run is cancelled."""
+        stop, failed = self._context.stop, threading.Event()
 
-        def work(index: int) -> None:
-            try:
-                with self._slots, _file_errors(f"cannot store a download in {self._cache_dir}"):
-                    failed = any(isinstance(result, Exception) for result in list(results.values()))
-                    if failed or self._context.stop.is_set():
-                        raise Cancelled
-                    results[index] = jobs[index]()
-            except Exception as error:
-                results[index] = error
+        def work(job: Callable[[], Path]) -> Path:
+            with self._slots, _file_errors(f"cannot store a download in {self._cache_dir}"):
+                if failed.is_set() or stop.is_set():
+                    raise Cancelled
+                try:
+                    return job()
+                except Exception:
+                    failed.set()
+                    raise
 
-        workers = [threading.Thread(target=work, args=(index,), daemon=True) for index in range(len(jobs))]
-        for worker in workers:
-            worker.start()
-            self._workers.append(worker)
-        for worker in workers:
-            while worker.is_alive() and not self._context.stop.is_set():
-                worker.join(0.1)
-        if self._context.stop.is_set():
+        futures = [in_thread(partial(work, job)) for job in jobs]
+        self._started += futures
+        while wait(futures, timeout=0.1).not_done and not stop.is_set():
+            pass
+        if stop.is_set():
             raise FetchError("the download was cancelled")
-        errors = [error for error in results.values() if isinstance(error, Exception)]
-        if errors:
+        if errors := [error for future in futures if (error := future.exception())]:
             raise min(errors, key=lambda error: (isinstance(error, Cancelled), not isinstance(error, WrongFile)))
-        return [path for _, path in sorted(results.items()) if isinstance(path, Path)]
+        return [future.result() for future in futures]
 
 
 @contextmanager

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import msgspec
 
-MIB = 1024**2
-GIB = 1024**3
+from ..model.amounts import GIB, MIB
 
 
 class Limits(msgspec.Struct, frozen=True, kw_only=True):

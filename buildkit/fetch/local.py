@@ -16,6 +16,7 @@ from pathlib import Path
 
 import msgspec
 
+from ..model.build_tree import TREE_MARK
 from ..model.digests import file_digest
 from ..model.errors import FetchError, Refused
 
@@ -68,6 +69,7 @@ class SourceFolder:
 
         Such files may be needed, so they are copied, but dated so that make takes them to be out of date.
         """
+        into.mkdir(exist_ok=True)
         members = list(self._walk())
         ignored, stale = self._ignored_by_git(), False
         for name, link in members:
@@ -146,18 +148,10 @@ class SourceFolder:
         return set()
 
 
-def tree_digest(folder: Path) -> str:
-    return SourceFolder(folder).read().digest
-
-
-def copy_tree(folder: Path, into: Path) -> None:
-    SourceFolder(folder).copy(into)
-
-
 def _is_output(folder: str) -> bool:
     """Tell whether a folder is a prefix, a virtual environment, a cache, or the build folder of a tool."""
     names = os.listdir(folder)
-    if ".buildkit-tree" in names:
+    if TREE_MARK in names:
         return True
     of_setuptools = os.path.basename(folder) == "build" and any(
         name.startswith(("lib.linux-", "temp.linux-", "bdist.linux-")) for name in names

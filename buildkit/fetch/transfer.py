@@ -9,9 +9,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..model.amounts import GIB, MIB
 from ..model.report import Task
 from .hosts import Cancelled, RouteFailure, WrongContent
-from .limits import GIB, MIB, Limits
+from .limits import Limits
 from .retry import MAX_WAIT_SECONDS, retry_after
 from .routes import local_path, printable
 

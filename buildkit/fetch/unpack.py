@@ -10,11 +10,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from ..model.amounts import GIB
 from ..model.errors import FetchError
 from ..model.pins import Archive
 from .entries import UNREADABLE, BadArchive, Member, conda_payload, is_zip, tar_entries, zip_entries
 from .extraction import Extraction
-from .limits import GIB, Limits
+from .limits import Limits
 from .routes import printable, shown_name
 
 

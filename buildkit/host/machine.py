@@ -6,7 +6,7 @@ import functools
 import os
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,14 +16,11 @@ from ..model.arch import Archs
 from ..model.arch_parser import parse_archs
 from ..model.errors import Refused
 from ..model.pins import SystemNeed
-from ..model.target import Compiler, Gpu, Python, Toolkit
+from ..model.target import Python
 from ..model.version import Version
 from ..settings.load import Settings, private_folder
-from .compilers import find_compilers, named_compiler
-from .identity import compiler_identity, content_of, cpu_model
+from .contents import content_of
 from .probes import Probes, output
-from .toolkits import find_toolkits
-from .tools import cmake_version
 
 
 class Machine:
@@ -33,8 +30,6 @@ class Machine:
         self._settings = settings
         self._root = root
         self.probes = Probes(settings.cache_dir)
-        self._toolkits: dict[Gpu, dict[str, Toolkit]] = {}
-        self.identity = functools.cache(self._identity)
         self.content = functools.cache(self._content)
 
     @functools.cached_property
@@ -59,20 +54,6 @@ class Machine:
 
         return find_python(self._settings.python or None, self._settings.environ)
 
-    def toolkits(self, gpu: Gpu) -> dict[str, Toolkit]:
-        """Return the toolkits by how each was found, the machine's default first."""
-        if gpu not in self._toolkits:
-            home = self._settings.cuda_home if gpu == "cuda" else self._settings.rocm_home
-            self._toolkits[gpu] = find_toolkits(gpu, home=home, environ=self._settings.environ, probes=self.probes)
-        return self._toolkits[gpu]
-
-    def compilers(self) -> Iterator[Compiler]:
-        settings = self._settings
-        if settings.cc or settings.cxx:
-            yield named_compiler(cc=settings.cc, cxx=settings.cxx, environ=settings.environ, probes=self.probes)
-        else:
-            yield from find_compilers(environ=settings.environ, probes=self.probes)
-
     @functools.cached_property
     def gpus(self) -> Archs:
         """The archs of the GPUs present."""
@@ -87,20 +68,8 @@ class Machine:
                 names.append(f"gfx{match[1]}{int(match[2]):x}{int(match[3]):x}")
         return parse_archs(names)
 
-    def _identity(self, compiler: Compiler) -> str:
-        programs = [(compiler.cc, "c"), (compiler.cxx, "c++")]
-        return compiler_identity(programs, search_path=self._settings.environ.get("PATH", ""), probes=self.probes)
-
     def _content(self, root: Path, names: tuple[str, ...]) -> str:
-        return content_of(root, names=names, skip=own_folders(self._settings), probes=self.probes)
-
-    @functools.cached_property
-    def optional_inputs(self) -> dict[str, str]:
-        """What joins the key only of a build that turns out to use it."""
-        inputs = {"cmake": cmake_version(), "cpu.native": cpu_model()}
-        if fortran := self._which("gfortran"):
-            inputs["fortran"] = compiler_identity([(Path(fortran), "f95")], search_path="", probes=self.probes)
-        return inputs
+        return content_of(root, names=names, skip=self._settings.own_folders, probes=self.probes)
 
     def salt(self) -> bytes:
         """Return the setting key-salt, or else a random one that this user keeps."""
@@ -110,10 +79,11 @@ class Machine:
             return _kept_salt(platformdirs.user_state_path("buildkit"))
         return _kept_salt(private_folder())
 
-    def library(self, name: str) -> Path | None:
-        """Find the system's `libNAME.so`, as the linker would."""
-        folders = (f"/usr/lib/{os.uname().machine}-linux-gnu", "/usr/lib64", "/usr/lib")
-        return next(filter(os.path.exists, (Path(folder, f"lib{name}.so") for folder in folders)), None)
+    @functools.cached_property
+    def libraries(self) -> dict[str, str]:
+        """The folder in which the linker would find each of the system's `libNAME.so`."""
+        folders = filter(os.path.isdir, ("/usr/lib", "/usr/lib64", f"/usr/lib/{os.uname().machine}-linux-gnu"))
+        return {name: folder for folder in folders for name in os.listdir(folder) if name.endswith(".so")}
 
     def has(self, need: SystemNeed, *, includes: Sequence[Path] = ()) -> bool:
         if need.program:
@@ -123,11 +93,6 @@ class Machine:
 
     def _which(self, program: str) -> str | None:
         return shutil.which(program, path=self._settings.environ.get("PATH"))
-
-
-def own_folders(settings: Settings) -> list[Path]:
-    """Return the folders that buildkit writes to, which may lie within a source or a site's package."""
-    return [settings.prefix, settings.cache_dir, settings.build_dir]
 
 
 def _kept_salt(folder: Path) -> bytes:

@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
+from ..drafts import replacing
 from ..model.digests import file_digest
 
 
@@ -50,9 +51,8 @@ class Probes:
     def _write(self, record: Path, text: str) -> None:
         with contextlib.suppress(OSError):  # a cache that cannot be written only costs time
             self._folder.mkdir(parents=True, exist_ok=True)
-            draft = record.with_suffix(f".{os.getpid()}")
-            draft.write_text(text, encoding="utf-8", errors="surrogateescape")
-            draft.replace(record)
+            with replacing(record) as draft:
+                draft.write_text(text, encoding="utf-8", errors="surrogateescape")
 
 
 def signature(files: Iterable[Path | str]) -> str:

@@ -5,6 +5,7 @@ Importing torch takes seconds and can fail on a machine without a driver, so its
 
 from __future__ import annotations
 
+import importlib.metadata
 import os
 import re
 import shutil
@@ -12,7 +13,7 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..model.errors import Refused
+from ..model.errors import NoPython, Refused
 from ..model.target import Python, Torch
 from ..model.version import Version
 
@@ -42,7 +43,7 @@ def find_python(given: str | None, environ: Mapping[str, str]) -> Python:
     program = _given(given, environ) if given else _default(environ)
     executable, version, abi, torch_init, *folders = _probe(program, environ)
     if not Version(version).matches(">=3.10"):
-        raise Refused(f"{executable} is Python {version}, and wheels need 3.10 or newer", hints=[_NAME_ONE])
+        raise NoPython(f"{executable} is Python {version}, and wheels need 3.10 or newer", hints=[_NAME_ONE])
     torch = _read_torch(Path(torch_init).parent, folders) if torch_init.endswith("__init__.py") else None
     return Python(executable, version, abi, folders, torch)
 
@@ -59,14 +60,14 @@ def _given(text: str, environ: Mapping[str, str]) -> str:
         why = "it cannot be run"
     else:
         why = "there is no such file" if os.sep in path else f"there is no {name} on PATH"
-    raise Refused(f"cannot use {text!r} as the Python: {why}", hints=[_NAME_ONE])
+    raise NoPython(f"cannot use {text!r} as the Python: {why}", hints=[_NAME_ONE])
 
 
 def _default(environ: Mapping[str, str]) -> str:
     if active := environ.get("VIRTUAL_ENV"):
         if found := shutil.which(os.path.join(active, "bin", "python")):
             return found
-        raise Refused(
+        raise NoPython(
             f"VIRTUAL_ENV is {active}, which has no working bin/python", hints=["unset VIRTUAL_ENV", _NAME_ONE]
         )
     # A conda environment need not hold a Python, and conda's base stays active under a venv that is only on PATH.
@@ -75,7 +76,7 @@ def _default(environ: Mapping[str, str]) -> str:
     conda = environ.get("CONDA_PREFIX") if environ.get("CONDA_DEFAULT_ENV") != "base" else None
     if found := (conda and shutil.which(os.path.join(conda, "bin", "python"))) or first:
         return found
-    raise Refused("there is no Python on PATH, and no environment is active", hints=[_NAME_ONE])
+    raise NoPython("there is no Python on PATH, and no environment is active", hints=[_NAME_ONE])
 
 
 def _probe(program: str, environ: Mapping[str, str]) -> list[str]:
@@ -88,13 +89,13 @@ def _probe(program: str, environ: Mapping[str, str]) -> list[str]:
             timeout=_PROBE_SECONDS,
         )
     except OSError as error:
-        raise Refused(f"cannot run {program}: {error.strerror}", hints=[_NAME_ONE]) from error
+        raise NoPython(f"cannot run {program}: {error.strerror}", hints=[_NAME_ONE]) from error
     except subprocess.TimeoutExpired as error:
-        raise Refused(f"{program} gave no answer in {_PROBE_SECONDS} s", hints=[_NAME_ONE]) from error
+        raise NoPython(f"{program} gave no answer in {_PROBE_SECONDS} s", hints=[_NAME_ONE]) from error
     parts = os.fsdecode(result.stdout).split(_MARK)
     if len(parts) != 3:
         said = result.stderr.decode(errors="replace").splitlines()[-3:]
-        raise Refused(f"{program} is not a working Python 3", details=said, hints=[_NAME_ONE])
+        raise NoPython(f"{program} is not a working Python 3", details=said, hints=[_NAME_ONE])
     return parts[1].split("\0")
 
 
@@ -131,8 +132,5 @@ def _rocm_release(version: str, facts: Mapping[str, str]) -> str:
 
 
 def _requirements(folders: list[Path]) -> list[str]:
-    for folder in folders:
-        for metadata in folder.glob("torch-*.dist-info/METADATA"):
-            headers = metadata.read_text(encoding="utf-8", errors="replace").partition("\n\n")[0]
-            return re.findall(r"^Requires-Dist: (.*)", headers, re.MULTILINE)
-    return []
+    found = importlib.metadata.distributions(name="torch", path=list(map(str, folders)))
+    return next((distribution.requires or [] for distribution in found), [])

@@ -13,10 +13,9 @@ from pathlib import Path
 import msgspec
 
 from ..model.arch import Archs
-from .arch_flags import enforce
+from ..toolchain.arch_flags import enforce
+from ..toolchain.installed import NATIVE_CPU
 
-NATIVE = "cpu.native"
-"""The key input that a call brings in when it compiles for this machine's own CPU."""
 EMBEDS = r'incbin|\.include[[:space:]]+\\?"'
 """For grep: the assembler's directives that read a file, which no compile cache notices."""
 
@@ -56,7 +55,7 @@ class CompilerCalls:
         whole = list(_with_option_files(argv, cwd))
         line = " ".join(whole)
         if native := bool(_NATIVE.search(line)):
-            self.used.add(NATIVE)
+            self.used.add(NATIVE_CPU)
         if any(map(_PROBE.fullmatch, argv[1:])):
             return Call(argv, waits=False)
         enforced, named = enforce(whole, self._archs)

@@ -21,10 +21,10 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from ..host.tools import bundled_tool
+from ..model.amounts import MIB, count
 from ..model.errors import BuildError
 from ..model.redaction import redact
 from ..model.report import Reporter
-from .memory import MIB, count
 from .processes import Children
 
 if TYPE_CHECKING:

@@ -14,6 +14,7 @@ import errno
 import os
 import struct
 import sys
+import warnings  # noqa: F401 - os.execvpe needs it, and a new namespace may not let us read it
 
 NETWORK, FILES = "network", "files"
 

@@ -14,6 +14,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ..model.target import Compiler
+from ..toolchain.installed import WATCHED_PROGRAMS
 from .diagnose import KILLED
 
 POOL_VARIABLE = "BUILDKIT_JOB_POOL"
@@ -93,9 +94,6 @@ _WATCH = r"""#!/bin/sh
 exec @program@ "$@"
 """
 
-WATCHED = {"cmake": "cmake", "gfortran": "fortran"}
-"""By program, the key input that it brings in if a build runs it."""
-
 
 class Scripts:
     """The folder `launch` of a build tree."""
@@ -134,7 +132,7 @@ class Scripts:
     def with_shims(self, search_path: str) -> str:
         """Return a PATH on which make and ninja join the pool, and the watched programs leave a note."""
         if search_path != self._shimmed:
-            templates = {"make": _MAKE, "gmake": _MAKE, "ninja": _NINJA, **dict.fromkeys(WATCHED, _WATCH)}
+            templates = {"make": _MAKE, "gmake": _MAKE, "ninja": _NINJA, **dict.fromkeys(WATCHED_PROGRAMS, _WATCH)}
             for name, template in templates.items():
                 if program := shutil.which(name, path=search_path):
                     note = shlex.quote(str(self._folder / f"{name}.used"))
@@ -145,7 +143,7 @@ class Scripts:
         return f"{self._shims}{os.pathsep}{search_path}"
 
     def used(self) -> set[str]:
-        return {key for name, key in WATCHED.items() if (self._folder / f"{name}.used").exists()}
+        return {key for name, key in WATCHED_PROGRAMS.items() if (self._folder / f"{name}.used").exists()}
 
 
 def _write(path: Path, template: str, **values: str) -> None:

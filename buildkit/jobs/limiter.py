@@ -21,6 +21,7 @@ from pathlib import Path
 import msgspec
 
 from ..host.resources import available_bytes
+from ..threads import in_thread
 from .calls import Call
 from .memory import Capacity, Share, room_for, threads_of, with_threads
 from .processes import Children
@@ -68,8 +69,7 @@ class JobLimiter:
         self._poll = select.poll()
         self._poll.register(self._requests, select.POLLIN)
         self._lock = threading.Lock()
-        self._thread = threading.Thread(target=self._serve, name="limiter", daemon=True)
-        self._thread.start()
+        self._serving = in_thread(self._serve)
 
     def register(self, package: PackageJobs) -> int:
         """Return the number by which a package's launchers name it."""
@@ -80,8 +80,9 @@ class JobLimiter:
     def close(self) -> None:
         self._closed = True
         os.write(self._requests, b"\n")
-        self._thread.join()
+        self._serving.exception()
         os.close(self._requests)
+        self._serving.result()
 
     def _serve(self) -> None:
         next_sample = 0.0

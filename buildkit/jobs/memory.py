@@ -11,8 +11,8 @@ from collections.abc import Sequence
 
 import msgspec
 
-MIB = 1024**2
-GIB = 1024**3
+from ..model.amounts import count, size_text
+
 MAX_RESUMES = 3
 _HEADROOM = 0.9
 """The share of the limit that jobs may plan for. The rest absorbs growth between two samples."""
@@ -36,7 +36,7 @@ class Capacity(msgspec.Struct, frozen=True):
         """Return what one package may use, given its recipe's measured cost."""
         # The cost is a worst case, so one job is worth trying even if it seems not to fit.
         fit = max(1, int(self.memory_bytes * _HEADROOM) // max(bytes_per_job, 1))
-        facts = f"{gib(self.memory_bytes)} of memory at {gib(bytes_per_job)} a job"
+        facts = f"{size_text(self.memory_bytes)} of memory at {size_text(bytes_per_job)} a job"
         if self.jobs:
             # The estimate may not overrule the user. Only real use holds jobs back.
             doubt = f", though {facts} suggests {fit}" if fit < self.jobs else ""
@@ -84,11 +84,3 @@ def with_threads(argv: Sequence[str], threads: int) -> list[str]:
     """Return an nvcc command with another number of threads."""
     line = re.sub(r"\0(?:--threads[\0=]|-t[\0=]?)\d+(?=\0|$)", f"\0-t={threads}", "\0".join(argv))
     return line.split("\0")
-
-
-def gib(size: int) -> str:
-    return f"{size / GIB:.1f} GiB" if size >= GIB else f"{size // MIB} MiB"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

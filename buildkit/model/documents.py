@@ -54,17 +54,25 @@ def read_toml(path: Path, *, parse_float: Callable[[str], Any] = float) -> dict[
         raise Refused(f"{path} is not valid TOML: {error}", hints=[hint, _PASTED]) from error
 
 
-def check_schema(data: dict[str, Any], *, where: str) -> None:
-    schema = data.get("schema", 1)
-    if str(schema) not in ("1", "1.0"):
-        raise Refused(
-            f"{where} has format version {schema}, and this buildkit reads version 1", hints=["upgrade buildkit"]
-        )
+class NewerFormat(Refused):
+    """A later buildkit wrote this. It is left as it is."""
+
+
+class Versioned(msgspec.Struct):
+    """The part of a JSON record that every format version has."""
+
+    schema: int
+
+
+def check_format(version: object, what: str) -> None:
+    if str(version) not in ("1", "1.0"):
+        message = f"{what} has format version {version}, and this buildkit reads version 1"
+        raise NewerFormat(message, hints=["upgrade buildkit"])
 
 
 def convert(data: dict[str, Any], kind: type[T], *, where: str, at: str = "") -> T:
     """Check a table against a type. `at` is the table's own place in the file, as in `recipes.saxpy`."""
-    check_schema(data, where=where)
+    check_format(data.get("schema", 1), where)
     try:
         return msgspec.convert(data, kind)
     except msgspec.ValidationError as error:

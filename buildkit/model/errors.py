@@ -24,6 +24,12 @@ class Refused(BuildkitError):
     """The request cannot work, and nothing was changed."""
 
     exit_code = 2
+    problems: Sequence[BuildkitError] = ()
+    """The single reasons, if it gathers several."""
+
+
+class NoPython(Refused):
+    """The Python that wheels are for cannot be found or run."""
 
 
 class FetchError(BuildkitError):
@@ -38,21 +44,22 @@ class ProofError(BuildkitError):
     """A build ended well, but its result is not what was asked for."""
 
 
-class Rekeyed(Exception):
-    """A build turned out to depend on more than its key held, and was stored under `key`. Plan again."""
+class Replan(Exception):
+    """The plan no longer holds: an artifact is gone, or a build was stored under a fuller key."""
 
-    def __init__(self, key: str) -> None:
-        super().__init__(key)
-        self.key = key
+
+def gathered(message: str, problems: Sequence[BuildkitError]) -> Refused:
+    """Return one refusal that gives every problem."""
+    details = [line for problem in problems for line in (problem.message, *(f"  {d}" for d in problem.details))]
+    hints = dict.fromkeys(hint for problem in problems for hint in problem.hints)
+    refusal = Refused(message, details=[*dict.fromkeys(details), "Nothing was downloaded or changed."], hints=hints)
+    refusal.problems = problems
+    return refusal
 
 
 def refuse_all(message: str, problems: Sequence[BuildkitError]) -> None:
-    """Raise one refusal that gives every problem, if there is any."""
-    if not problems:
-        return
-    details = [line for problem in problems for line in (problem.message, *(f"  {d}" for d in problem.details))]
-    hints = dict.fromkeys(hint for problem in problems for hint in problem.hints)
-    raise Refused(message, details=[*dict.fromkeys(details), "Nothing was downloaded or changed."], hints=hints)
+    if problems:
+        raise gathered(message, problems)
 
 
 def suggest(word: str, known: Iterable[str]) -> list[str]:

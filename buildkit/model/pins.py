@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -98,6 +98,26 @@ class SystemNeed(Table, frozen=True, kw_only=True):
     when: When = When()
 
 
+class Requires(Table, frozen=True, kw_only=True):
+    """Other recipes that a release depends on, wherever `when` holds."""
+
+    packages: list[str]
+    when: When = When()
+
+
+class Upstream(Table, frozen=True, kw_only=True):
+    """One place that has a recipe's releases, for `buildkit pin`. docs/pins.md explains the keys."""
+
+    kind: Literal["download", "redistrib", "wheel", "conda"]
+    name: str = ""
+    url: str = ""
+    packages: list[str] = []
+    when: When = When()
+    version: str = ""
+    aliases: list[str] = []
+    prebuilt: bool = True
+
+
 class Release(Table, frozen=True, kw_only=True):
     """One version. Its sources are alternatives that give the same install, tried in order."""
 
@@ -127,6 +147,9 @@ class Pins(Table, frozen=True, kw_only=True):
     limits: list[Limit] = msgspec.field(default_factory=list, name="limit")
     patches: list[Patch] = msgspec.field(default_factory=list, name="patch")
     system: list[SystemNeed] = []
+    requires: list[Requires] = []
+    build_requires: list[Requires] = []
+    upstream: list[Upstream] = []
 
 
 class StackSet(Table, frozen=True, kw_only=True):
@@ -142,6 +165,10 @@ class StackSet(Table, frozen=True, kw_only=True):
     arch: str | dict[str, str] = ""
     """The default arch list, or one for each CPU family."""
     options: dict[str, dict[str, OptionValue]] = {}
+
+    @property
+    def fits_any_target(self) -> bool:
+        return not (self.cuda or self.rocm)
 
 
 class Stack(Table, frozen=True, kw_only=True):

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from .arch import Archs
 from .pins import Source, SystemNeed
-from .recipe import Recipe, Spec
-from .target import Compiler, Gpu, Toolkit
+from .recipe import Provides, Recipe, Role, Spec
+from .target import LABELS, Compiler, Gpu, Toolkit, library_folders
 from .version import Version
 
-TOOLKIT_ROLES = ("cuda-compiler", "cuda-part")
+T = TypeVar("T")
 
 
 class Request(msgspec.Struct, frozen=True, kw_only=True):
@@ -43,41 +45,29 @@ class Target(msgspec.Struct, frozen=True, kw_only=True):
     toolkit: Toolkit | None
     """The machine's toolkit of this release."""
 
+    @property
+    def label(self) -> str:
+        return LABELS[self.gpu]
+
     def __str__(self) -> str:
-        return f"{'CUDA' if self.gpu == 'cuda' else 'ROCm'} {self.version}"
+        return f"{self.label} {self.version}"
 
 
 class Step(msgspec.Struct, frozen=True, kw_only=True, eq=False):
-    """One package of a plan. Steps compare by identity."""
+    """One package of a plan: Kept or Buildable. Steps compare by identity."""
 
     spec: Spec
-    key: str
     inputs: dict[str, str]
-    recipe: Recipe | None = None
-    """None for a package that stays as the prefix has it."""
-    role: str = ""
-    sources: Sequence[Source] = ()
-    patches: Sequence[Path] = ()
-    system: Sequence[SystemNeed] = ()
-    env: Mapping[str, str] = {}
-    secrets: Mapping[str, str] = {}
-    """The texts in `env` that must be neither shown nor stored, each with its variable."""
-    network: bool = False
-    keep_arch_flags: bool = False
-    exclude: Sequence[str] = ()
-    """Globs left out of a `path` source."""
-    folder: str = ""
-    """The digest of that folder, as it was planned."""
+    key: str = ""
     as_dependency: str = ""
     """What the keys of its dependents hold of it: its key, and with that all that it requires."""
-    requirements: Sequence[str] = ()
+    role: Role
+    requirements: Sequence[str]
     requires: Sequence[Step] = ()
-    build_requires: Sequence[Step] = ()
-    compiler: Compiler | Step | None = None
-    """The machine's host compiler, or the step that provisions one."""
-    outside: Mapping[str, Path] = {}
-    """What meets run-time requirements outside the prefix: `cuda` or `rocm`, and externals by name."""
-    build_outside: Mapping[str, Path] = {}
+    externals: Mapping[str, Path] = {}
+    """The sites' packages that meet its run-time requirements."""
+    toolkit: Toolkit | None = None
+    """The machine's toolkit, if that meets one."""
 
     @property
     def name(self) -> str:
@@ -86,17 +76,71 @@ class Step(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     @property
     def needs(self) -> list[Step]:
         """The steps that must be done before this one can build."""
-        return [*self.requires, *self.build_requires, *([self.compiler] if isinstance(self.compiler, Step) else [])]
+        return list(self.requires)
+
+    @property
+    def outside(self) -> dict[str, str]:
+        """The folders outside the prefix that it relies on, as a receipt holds them."""
+        toolkit: dict[str, Path] = {self.toolkit.gpu: self.toolkit.root} if self.toolkit else {}
+        return {name: str(root) for name, root in {**toolkit, **self.externals}.items()}
 
     @property
     def archs(self) -> list[str]:
         """The archs that it is asked for. The toolkit's own parts serve all."""
-        return [] if self.role in TOOLKIT_ROLES else self.spec.archs.names
+        return [] if self.role.in_toolkit else self.spec.archs.names
 
     def __str__(self) -> str:
         return f"{self.name} {self.spec.version}"
 
     __repr__ = __str__
+
+
+class Kept(Step, frozen=True, kw_only=True, eq=False):
+    """A dependency that stays as the prefix has it. Its recipe need not be at hand."""
+
+
+class Buildable(Step, frozen=True, kw_only=True, eq=False):
+    """A release, with all that it takes to build it if no artifact has its key."""
+
+    recipe: Recipe
+    sources: Sequence[Source]
+    folder_digest: str
+    """Of a `path` source, as it was planned."""
+    exclude: Sequence[str]
+    patches: Sequence[tuple[Path, str]]
+    """Each with its digest."""
+    system: Sequence[SystemNeed]
+    env: Mapping[str, str]
+    secrets: Mapping[str, str]
+    """The texts in `env` that must be neither shown nor stored, each with its variable."""
+    network: bool
+    keep_arch_flags: bool
+    compiler: Compiler | None
+    """The machine's host compiler, unless nothing is compiled or one is among `build_requires`."""
+    build_requires: Sequence[Step] = ()
+    build_externals: Mapping[str, Path] = {}
+
+    @property
+    def needs(self) -> list[Step]:
+        return [*self.requires, *self.build_requires]
+
+    @property
+    def provides(self) -> Provides:
+        return self.recipe.provides_for(self.spec)
+
+    @property
+    def provisioned_compiler(self) -> Step | None:
+        tools = () if self.compiler or self.spec.prebuilt else self.build_requires
+        return next((tool for tool in tools if tool.role is Role.HOST_COMPILER), None)
+
+
+class Action(str, enum.Enum):
+    """Where a step's files come from."""
+
+    KEEP = "keep"
+    CACHE = "cache"
+    REMOTE = "remote"
+    BUILD = "build"
 
 
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
@@ -112,13 +156,23 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     warnings: Sequence[str]
 
 
-def closure(steps: Iterable[Step], edges: Callable[[Step], Iterable[Step]] = lambda step: step.requires) -> list[Step]:
-    """Return the steps and all that they reach, by default through run-time requirements."""
-    found = dict.fromkeys(steps)
+def closure(nodes: Iterable[T], edges: Callable[[T], Iterable[T]] = attrgetter("requires")) -> list[T]:
+    """Return the nodes and all that they reach, by default through run-time requirements."""
+    found = dict.fromkeys(nodes)
     waiting = list(found)
     while waiting:
-        for step in edges(waiting.pop()):
-            if step not in found:
-                found[step] = None
-                waiting.append(step)
+        for node in edges(waiting.pop()):
+            if node not in found:
+                found[node] = None
+                waiting.append(node)
     return list(found)
+
+
+def buildable(steps: Iterable[Step]) -> list[Buildable]:
+    return [step for step in steps if isinstance(step, Buildable)]
+
+
+def outside_libraries(steps: Sequence[Step]) -> list[Path]:
+    """Return the library folders of the externals and the toolkit that these steps use at run time."""
+    externals = library_folders(root for step in steps for root in step.externals.values())
+    return list(dict.fromkeys([*externals, *(step.toolkit.lib for step in steps if step.toolkit)]))

@@ -1,15 +1,36 @@
-"""The two kinds of place that plugins add: origins of sources, and remotes for artifacts."""
+"""What plugins add besides recipes: folders of recipes, origins of sources, and remotes for artifacts."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
-    from pathlib import Path
 
     import requests
+
+
+class RecipeFolders:
+    """A package in which the folder `my_lib`, with its pins.toml, is the recipe `my-lib`.
+
+    `tools` are the folders whose recipes have a role. Those may hold more recipes, each with a `NAME.pins.toml`.
+    """
+
+    def __init__(self, package: str, *, tools: Sequence[str] = ()) -> None:
+        self.package = package
+        self.tools = tools
+        self._root = Path(sys.modules[package].__file__ or ".").parent
+
+    def all(self) -> list[str]:
+        return sorted({file.parent.name for file in self._root.glob("*/*pins.toml")})
+
+    def holding(self, recipe: str) -> list[str]:
+        own = recipe.replace("-", "_")
+        files = {own: "pins.toml", **{folder: f"{recipe}.pins.toml" for folder in self.tools if folder != own}}
+        return [folder for folder, file in files.items() if (self._root / folder / file).exists()]
 
 
 class Origin:
@@ -20,6 +41,10 @@ class Origin:
     def urls(self, locator: str, *, session: requests.Session) -> Iterable[str]:
         """Yield URLs to try in order. Any look-up goes through `session`. Raise FetchError to say why there is none."""
         raise NotImplementedError
+
+    def files(self, project: str, *, session: requests.Session) -> dict[str, str]:
+        """Return the sha256 of each of a project's files, by locator. An origin with no index leaves this out."""
+        return {}
 
 
 class Remote:

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
-from .arch import Archs
+from .arch import Archs, arch_matches
 from .documents import read_document
-from .pins import OptionValue, Pins
+from .pins import OptionValue, Pins, Requires, When
 from .target import Gpu, Python, Torch
 from .version import Version
 
@@ -42,6 +43,9 @@ class Provides(msgspec.Struct, frozen=True, kw_only=True):
     needs: Sequence[str] = ()
     """Globs of shared libraries that only the machine which runs the code has, as it has the driver."""
 
+    def replace(self, **changes: Any) -> Provides:
+        return msgspec.structs.replace(self, **changes)
+
 
 class Option(msgspec.Struct, frozen=True, kw_only=True):
     """A choice that users make with `-o RECIPE.NAME=VALUE`. The default's type is the option's type."""
@@ -70,8 +74,17 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
     """Set for recipes that build wheels or follow torch."""
     externals: Mapping[str, Path] = {}
     """The prefix of each `[external.NAME]`."""
-    system_library: Callable[[str], Path | None] = lambda name: None
-    """Find the machine's own `libNAME.so`."""
+    system_libraries: Mapping[str, str] = {}
+    """The folder of each of the machine's own `libNAME.so`, by that file's name."""
+
+    def system_library(self, name: str) -> Path | None:
+        """Find the machine's own `libNAME.so`."""
+        folder = self.system_libraries.get(f"lib{name}.so")
+        return path if folder and (path := Path(folder, f"lib{name}.so")).exists() else None
+
+    @property
+    def gpu_version(self) -> Version | None:
+        return self.cuda or self.rocm
 
     @property
     def gpu(self) -> Gpu | None:
@@ -80,6 +93,50 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def torch(self) -> Torch | None:
         return self.python.torch if self.python else None
+
+    @property
+    def versions(self) -> dict[str, Version | None]:
+        """What conditions and limits can bound."""
+        return {
+            "cuda": self.cuda,
+            "rocm": self.rocm,
+            "torch": Version(self.torch.version) if self.torch else None,
+            "python": Version(self.python.version) if self.python else None,
+        }
+
+    def meets(self, when: When, *, any_cpu: bool = False) -> bool:
+        """Tell whether a condition holds. One on something that the request lacks, such as torch, does not."""
+        if not self.version.matches(when.versions) or when.gpu not in ("", self.gpu):
+            return False
+        if not any_cpu and when.cpu not in ("", self.cpu):
+            return False
+        for field, version in self.versions.items():
+            if (wanted := getattr(when, field)) and not (version and version.matches(wanted)):
+                return False
+        if when.arch and not any(arch_matches(arch, when.arch) for arch in self.archs):
+            return False
+        return all(self.options.get(name) == value for name, value in when.options.items())
+
+
+class Role(str, enum.Enum):
+    """What a recipe is for, where the core provisions it by itself."""
+
+    PACKAGE = ""
+    CUDA_TOOLKIT = "cuda-toolkit"
+    """All the parts together. A request that names it takes none from the machine."""
+    CUDA_COMPILER = "cuda-compiler"
+    CUDA_PART = "cuda-part"
+    """A toolkit on the machine that has all of its `provides` stands for it."""
+    HOST_COMPILER = "host-compiler"
+    WHEEL_TOOLS = "wheel-tools"
+    BUILD_TOOL = "build-tool"
+    """A program that builds name in `build_requires`."""
+    PROJECT = "project"
+    """The user's working folder. It has no source to fetch, and is never stored."""
+
+    @property
+    def in_toolkit(self) -> bool:
+        return self in (Role.CUDA_COMPILER, Role.CUDA_PART)
 
 
 class Recipe:
@@ -102,21 +159,16 @@ class Recipe:
     """Whether each call of nvcc or hipcc is made to compile for the archs asked for, or keeps the project's list."""
     replaces: bool = False
     """It takes the place of another plugin's recipe of the same name."""
-    role: str = ""
-    """How the core finds what it provisions: `cuda-compiler`, `host-compiler`, `wheel-tools` or `meson`.
-
-    A toolkit on the machine that has all of its `provides` stands for a `cuda-part`, unless the request names the
-    recipe that is the whole `cuda-toolkit`.
-    """
+    role: Role = Role.PACKAGE
     pins_file: str = "pins.toml"
 
     def requires(self, spec: Spec) -> list[str]:
-        """Name what must be in the prefix at run time, as in `nccl>=2.27`."""
-        return []
+        """Name what must be in the prefix at run time, as in `nccl>=2.27`. By default, `requires` of its pins."""
+        return _that_apply(self.pins.requires, spec)
 
     def build_requires(self, spec: Spec) -> list[str]:
-        """Name what only the build needs. The compilers come by themselves."""
-        return []
+        """Name what only the build needs. Compilers come by themselves. By default, `build-requires` of its pins."""
+        return _that_apply(self.pins.build_requires, spec)
 
     def provides_for(self, spec: Spec) -> Provides:
         """Return `provides`, or what takes its place for these options."""
@@ -159,3 +211,14 @@ class Recipe:
                 if source.path:  # relative to the file, as in buildkit.toml
                     release.sources[index] = msgspec.structs.replace(source, path=str(self.folder / source.path))
         return pins
+
+
+class Vendor(Recipe):
+    """A recipe whose sources are all prebuilt. If it has the option `static`, static libraries come only with it."""
+
+    def build(self, build: Build) -> None:
+        build.vendor(static=build.options.get("static", True))
+
+
+def _that_apply(requirements: Sequence[Requires], spec: Spec) -> list[str]:
+    return [text for entry in requirements if spec.meets(entry.when) for text in entry.packages]

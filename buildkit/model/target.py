@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
@@ -10,6 +12,7 @@ import msgspec
 from .version import Version
 
 Gpu = Literal["cuda", "rocm"]
+LABELS = {"cuda": "CUDA", "rocm": "ROCm"}
 
 
 class Toolkit(msgspec.Struct, frozen=True):
@@ -25,6 +28,8 @@ class Toolkit(msgspec.Struct, frozen=True):
     """The base names that its compiler lists. Empty if it lists none."""
     clang: Path | None = None
     """The clang++ behind hipcc. CMake's HIP language takes no other, and does not find Debian's."""
+    bitcode: Path | None = None
+    """The folder of ROCm's device libraries, if it is not where AMD puts it."""
 
     @property
     def compiler(self) -> Path:
@@ -68,6 +73,18 @@ class Torch(msgspec.Struct, frozen=True):
     requires: list[str] = []
     """Its own Requires-Dist lines."""
 
+    @property
+    def gpu(self) -> Gpu | None:
+        return "cuda" if self.cuda else "rocm" if self.rocm else None
+
+    @property
+    def gpu_version(self) -> str:
+        return self.cuda or self.rocm
+
+    @property
+    def built_for(self) -> str:
+        return f"{LABELS[self.gpu]} {self.gpu_version}" if self.gpu else "no GPU"
+
 
 class Python(msgspec.Struct, frozen=True):
     """The interpreter that wheels are built for."""
@@ -78,3 +95,9 @@ class Python(msgspec.Struct, frozen=True):
     """As in `cpython-311-x86_64-linux-gnu`."""
     site_packages: list[str] = []
     torch: Torch | None = None
+
+
+def library_folders(prefixes: Iterable[Path]) -> list[Path]:
+    """Return where libraries lie under other people's prefixes: a distribution's, or Intel's."""
+    names = ("lib", "lib64", "lib/intel64", f"lib/{os.uname().machine}-linux-gnu")
+    return [folder for prefix in prefixes for name in names if (folder := prefix / name).is_dir()]

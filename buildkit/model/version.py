@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _NUMBERS = re.compile(r"v?(\d{1,12}(?:\.\d{1,12})*)", re.IGNORECASE | re.ASCII)
 _UPSTREAM_SUFFIX = re.compile(r"-\d+|[a-z]", re.ASCII)
 _NIGHTLY_SUFFIX = re.compile(r"\.dev20\d{6}(\+.*)?|a0\+.*", re.ASCII)
-_CLAUSE = re.compile(r"(===?|!=|~=|>=|<=|>|<|=|@)?\s*([A-Za-z0-9][\w.+*-]*)", re.ASCII)
+_CLAUSE = re.compile(r"(===?|!=|~=|>=|<=|>|<|=)?\s*([A-Za-z0-9][\w.+*-]*)", re.ASCII)
 NAME = re.compile(r"[a-z0-9][a-z0-9+-]{0,63}")
 
 
@@ -135,7 +135,7 @@ def parse_range(text: str) -> tuple[tuple[str, str], ...]:
     clauses = []
     for part in filter(None, map(str.strip, text.split(","))):
         match = _CLAUSE.fullmatch(part)
-        operator = match[1] if match and match[1] not in (None, "=", "===", "@") else "=="
+        operator = match[1] if match and match[1] not in (None, "=", "===") else "=="
         if not match or (operator not in ("==", "!=") and not Version(match[2]).numbers):
             raise Refused(f"cannot read the version range {text!r}", hints=["write it like ==2.29.7 or >=2.27,<2.30"])
         clauses.append((operator, match[2].removesuffix(".*")))
@@ -155,7 +155,7 @@ class Requirement(msgspec.Struct, frozen=True):
 
     @classmethod
     def parse(cls, text: str) -> Requirement:
-        match = re.fullmatch(r"([A-Za-z0-9][\w+-]*)\s*([=!~<>@].*)?", text.strip().strip("\"'"), re.ASCII)
+        match = re.fullmatch(r"([A-Za-z0-9][\w+-]*)\s*([=!~<>].*)?", text.strip().strip("\"'"), re.ASCII)
         if not match or not NAME.fullmatch(canonical_name(match[1])):
             raise Refused(
                 f"cannot read the package {text!r}", hints=["write it like nccl, nccl==2.29.7 or 'nccl>=2.27'"]

@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from ..model.errors import Refused, suggest
+from ..toolchain.installed import PLATFORMS
 from .receipt import Receipt
 
 _FOLDERS = {
@@ -21,7 +22,6 @@ _FOLDERS = {
     "CMAKE_PREFIX_PATH": ("",),
     "PKG_CONFIG_PATH": ("lib/pkgconfig", "lib64/pkgconfig", "share/pkgconfig"),
 }
-_TOOLKITS = {"cuda": ("CUDA_HOME", "bin/nvcc"), "rocm": ("ROCM_PATH", "bin/hipcc")}
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 Receipts = Mapping[str, Receipt] | Iterable[Receipt]
@@ -77,10 +77,10 @@ def _environment(prefix: Path, receipts: Receipts) -> _Environment:
             paths[name] = [str(folder) for folder in found if folder in distinct.values()]
 
     values = {}
-    for gpu, (name, compiler) in _TOOLKITS.items():
+    for gpu, platform in PLATFORMS.items():
         homes = [prefix, *(root for kind, root in outside if kind == gpu)]
-        if home := next((home for home in homes if (home / compiler).is_file()), None):
-            values[name] = str(home)
+        if home := next((home for home in homes if (home / "bin" / platform.compiler_name).is_file()), None):
+            values[platform.home_variables[0]] = str(home)
     for receipt in installed:
         for name, template in receipt.package.env.items():
             if not _VARIABLE.fullmatch(name) or re.search(r"[\n\r\0]", template):

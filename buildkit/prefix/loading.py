@@ -10,8 +10,8 @@ from pathlib import Path
 
 import msgspec
 
+from ..host.linkage import Linkage, read_linkage, this_machine
 from ..model.records import Entry
-from .elf import Linkage, read_linkage, this_machine
 
 _NOT_FOUND = re.compile(r"\s*(\S+) => not found")
 _TROUBLE = re.compile(r"(?<!weak )version `.*|error while loading shared libraries.*")

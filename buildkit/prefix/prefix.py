@@ -15,7 +15,8 @@ from ..model.errors import BuildkitError, Refused
 from ..model.records import Entry, Usage
 from ..model.report import Reporter
 from ..store.artifact import OWN_FOLDER, Artifact
-from ..store.files import CHUNK_BYTES, make_folder, threads
+from ..store.files import CHUNK_BYTES, make_folder
+from ..threads import side_by_side
 from .journal import DONE, MOVING, STATES, settle
 from .layout import Layout
 from .receipt import Receipt, Receipts, difference, package_names, read_receipts, receipt_paths, untouched_times
@@ -119,7 +120,7 @@ class Prefix:
                 found.append((entry.path, how))
 
         with ExitStack() as pool:
-            start = pool.enter_context(threads()) if deep else None
+            start = pool.enter_context(side_by_side()) if deep else None
             for entry in receipt.entries:
                 if start and entry.size > CHUNK_BYTES:
                     start(partial(compare, entry))

@@ -16,8 +16,9 @@ from msgspec.structs import replace
 from ..model.records import Entry, Usage
 from ..store.artifact import Artifact, folders_of
 from ..store.checksummed import encode_record
-from ..store.files import CHUNK_BYTES, check_file, clone, make_folder, new_file, read_checked, threads, write_all
+from ..store.files import CHUNK_BYTES, check_file, clone, make_folder, new_file, read_checked, write_all
 from ..store.relocate import for_prefix
+from ..threads import side_by_side
 from .changes import Changes
 from .journal import MAX_SINGLE_SYNCS, Transaction, sync
 from .layout import Layout
@@ -104,7 +105,7 @@ class _Writer:
         for folder in made:
             make_folder(folder)
 
-        with threads() as start:
+        with side_by_side() as start:
             # The largest start first, as the whole takes as long as they do.
             for target, (artifact, entry) in sorted(entries.items(), key=lambda item: -item[1][1].size):
                 if entry.kind == "link":

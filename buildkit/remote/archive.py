@@ -18,6 +18,9 @@ from typing import IO, cast
 import msgspec
 import zstandard
 
+from ..fetch.entries import UNREADABLE, BadArchive, Member, tar_members
+from ..fetch.limits import Limits
+from ..model.documents import Versioned, check_format
 from ..model.errors import FetchError
 from ..model.records import Manifest
 from ..model.report import Task
@@ -30,20 +33,10 @@ MAX_MANIFEST_BYTES = 64 * 1024**2
 _MAX_HEADER_BYTES = 64 * 1024
 _PIECE_BYTES = 256 * 1024
 _LEVEL = 9
-_BLOCK_BYTES = 512
-_SIZE_FIELD, _TYPE_FIELD = slice(124, 135), slice(156, 157)
-
-
-class NewerFormat(FetchError):
-    """A later buildkit wrote this artifact."""
 
 
 class Truncated(FetchError):
     """The file, or its transfer, ended too early."""
-
-
-class _Versioned(msgspec.Struct):
-    schema: int
 
 
 def pack(manifest: Manifest, root: Path, out: Path, *, sign: Callable[[bytes], Signature] | None) -> None:
@@ -76,14 +69,11 @@ class PackedArtifact:
 
     def __init__(self, pieces: Iterable[bytes]) -> None:
         source = cast("IO[bytes]", _Pieces(pieces))
-        self._reader = zstandard.ZstdDecompressor().stream_reader(source, read_across_frames=True)
+        reader = zstandard.ZstdDecompressor().stream_reader(source, read_across_frames=True)
+        self._members = tar_members(cast("IO[bytes]", _NeverEnds(reader)), Limits(header_bytes=_MAX_HEADER_BYTES))
         with _as_damage():
             self.manifest_bytes = self._document("manifest.json", MAX_MANIFEST_BYTES)
-            schema = msgspec.json.decode(self.manifest_bytes, type=_Versioned).schema
-            if schema > 1:
-                raise NewerFormat(
-                    f"it has format version {schema}, and this buildkit reads version 1", hints=["upgrade buildkit"]
-                )
+            check_format(max(msgspec.json.decode(self.manifest_bytes, type=Versioned).schema, 1), "it")
             self.manifest = msgspec.json.decode(self.manifest_bytes, type=Manifest)
             self.signature = msgspec.json.decode(self._document("signature.json", _MAX_HEADER_BYTES), type=Signature)
 
@@ -99,7 +89,7 @@ class PackedArtifact:
                 os.mkdir(f"{into}/{folder}")
             for entry in entries:
                 path = f"{into}/{entry.path}"
-                self._next_header()
+                member = self._next_member()
                 if entry.kind == "link":
                     os.symlink(entry.target, path)
                 elif entry.kind == "dir":
@@ -107,41 +97,41 @@ class PackedArtifact:
                 else:
                     with new_file(path, mode=entry.mode) as file:
                         for at in range(0, entry.size, _PIECE_BYTES):
-                            write_all(file, piece := self._read(min(_PIECE_BYTES, entry.size - at)))
+                            write_all(file, piece := _read(member, min(_PIECE_BYTES, entry.size - at)))
                             done += len(piece)
                             task.update(done=done, total=total)
 
     def _document(self, name: str, max_bytes: int) -> bytes:
-        header = self._next_header()
-        if not header.startswith(f"{name}\0".encode()):
+        member = self._next_member()
+        if member.name != name:
             raise FetchError(f"it is damaged: {name} is missing")
-        return self._contents(header, name, max_bytes)
+        if member.size > max_bytes:
+            raise FetchError(f"it is damaged: {name} is too large, at {member.size} bytes")
+        return _read(member, member.size)
 
-    def _next_header(self) -> bytes:
-        """Step over the padding, and over the extra header of a long name, to the start of a member's contents.
+    def _next_member(self) -> Member:
+        if member := next(self._members, None):
+            return member
+        raise FetchError("it is damaged: it has fewer files than its manifest")
 
-        tarfile would take most of a pull's time, and would read into memory whatever size a header claims.
-        """
-        header = self._next_block()
-        if header[_TYPE_FIELD] == b"x":
-            self._contents(header, "a tar header", _MAX_HEADER_BYTES)
-            header = self._next_block()
-        return header
 
-    def _next_block(self) -> bytes:
-        return self._read(-self._reader.tell() % _BLOCK_BYTES + _BLOCK_BYTES)[-_BLOCK_BYTES:]
+def _read(member: Member, size: int) -> bytes:
+    data = member.content.read(size) if member.content else b""
+    if len(data) < size:
+        raise FetchError(f"it is damaged: {member.name!r} is not what its manifest says")
+    return data
 
-    def _contents(self, header: bytes, what: str, max_bytes: int) -> bytes:
-        size = int(header[_SIZE_FIELD], 8)
-        if not 0 <= size <= max_bytes:
-            raise FetchError(f"it is damaged: {what} is too large, at {size} bytes")
-        return self._read(size)
 
-    def _read(self, size: int) -> bytes:
-        data: bytes = self._reader.read(size)
-        if len(data) < size:
-            raise Truncated("it is damaged: it ends too early")
-        return data
+class _NeverEnds:
+    """Nothing is read past the last file, so the end of the stream means that the download broke off."""
+
+    def __init__(self, reader: zstandard.ZstdDecompressionReader) -> None:
+        self._reader = reader
+
+    def read(self, size: int) -> bytes:
+        if data := self._reader.read1(size):
+            return data
+        raise Truncated("it is damaged: it ends too early")
 
 
 class _Pieces:
@@ -160,10 +150,9 @@ def _as_damage() -> Iterator[None]:
         yield
     except (
         Unreadable,
-        zstandard.ZstdError,
+        BadArchive,
+        *UNREADABLE,
         msgspec.MsgspecError,
-        ValueError,
-        RecursionError,
     ) as error:
         raise FetchError(f"it is damaged: {error}") from error
     except OSError as error:

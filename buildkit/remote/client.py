@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..model.documents import NewerFormat
 from ..model.errors import BuildkitError, FetchError, Refused, suggest
 from ..model.plugin_types import Remote
 from ..model.records import Package
@@ -198,8 +199,6 @@ class Remotes:
 
     def _holds(self, remote: Remote, package: Package, signer: Signer | None) -> bool:
         """Tell whether the remote's copy is as good as ours would be, as far as its manifest shows."""
-        from .archive import NewerFormat
-
         try:
             archive = self._head(remote, package.name, package.key, check_signature=False)
             if signer:

@@ -1,274 +1,222 @@
-"""Work out what one release would be for this request, and every reason why it cannot be."""
+"""Work out what each release of a recipe would be for this request, or every reason why it cannot be."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Sequence
 
-import msgspec
+from msgspec.structs import replace
 
 from ..model.arch import Archs
 from ..model.arch_parser import parse_archs
 from ..model.errors import Refused
-from ..model.pins import Limit, Release, Source
-from ..model.plan import TOOLKIT_ROLES
-from ..model.recipe import Provides, Recipe, Spec
+from ..model.pins import Limit, Source
+from ..model.recipe import Recipe, Role, Spec
 from ..model.records import Package
-from ..model.version import Requirement, Version, canonical_name
-from ..settings import values
-from .conditions import breaches, describe, fitting_sources, holds, usable_archs
+from ..model.target import Compiler
+from ..model.version import Requirement, Version
+from ..settings.lockfile import lock_path
+from ..toolchain.host_compiler import HostCompilerRules
+from ..toolchain.installed import PLATFORMS
+from .conditions import breaches, fitting_sources, usable_archs
 from .context import Context
-from .declared import DeclaredRecipe
+from .inputs import OwnInputs
 from .options import read_options
-from .releases import ReleaseChoice, offers
-from .target import arch_problems
-
-_INCLUDED_BY_TORCH = {"cublas_v2.h", "cusparse.h", "cusolverDn.h"}
-
-
-class Outside(msgspec.Struct, frozen=True, eq=False):
-    """A requirement that the machine's toolkit or an `[external]` meets."""
-
-    name: str
-    label: str
-    """`cuda`, or the external's name."""
-    root: Path
-    version: str = ""
+from .problem import Candidate, Rejected
+from .releases import ReleaseChoice, list_releases, project_source
+from .target import arch_problems, read_archs
 
 
-class Kept(msgspec.Struct, frozen=True, eq=False):
-    """A dependency that stays as the prefix has it."""
-
-    name: str
-    package: Package
-
-
-class Pinned(msgspec.Struct, kw_only=True, eq=False):
-    """A release of a recipe."""
-
-    name: str
-    recipe: Recipe
-    release: Release
-    spec: Spec
-    sources: list[Source] = []
-    gcc: list[Limit] = []
-    """The limits on the host compiler, which is chosen later."""
-    requires: list[str] = []
-    build_requires: list[str] = []
-    problems: list[Refused] = []
-    beyond_limits: bool = False
-    """Some of the problems are the pins' own limits, which another release may not have."""
-    warnings: list[str] = []
-
-    @property
-    def fits(self) -> bool:
-        return bool(self.sources) and not self.problems
+def judge_releases(context: Context, name: str, *, like: Package | None) -> list[Candidate | Rejected]:
+    """Judge every release, best first. `like` is an installed package whose choices are to be repeated."""
+    judge = _Judge(context, context.registry.recipe(name), like)
+    return [judge.judge(choice) for choice in judge.releases()]
 
 
-Candidate = Outside | Kept | Pinned
+class _Judge:
+    def __init__(self, context: Context, recipe: Recipe, like: Package | None) -> None:
+        self._context = context
+        self._recipe = recipe
+        self._like = like
+        self._table = context.table(recipe.name)
+        self._given_by: dict[str, str] = {}
+        """Where each part of the spec came from."""
+        self._base = self._for_target(self._base_spec())
+        self._inputs = OwnInputs(context, recipe)
 
+    def releases(self) -> list[ReleaseChoice]:
+        context, recipe, table, own = self._context, self._recipe, self._table, None
+        if table.has_source:
+            folder = lock_path(context.settings.project.file).parent
+            own = project_source(recipe, table, lock=context.lock, folder=folder, look_up=context.look_up)
+            own = replace(own, prebuilt=self._is_usually_prebuilt())
+        locked = context.lock.versions(recipe.name) if context.lock else []
+        return list_releases(recipe, table, own, preferred=[locked, [self._like.version] if self._like else []])
 
-def dependencies(candidate: Candidate) -> list[Requirement]:
-    if isinstance(candidate, Outside):
-        return []
-    texts = candidate.package.requires if isinstance(candidate, Kept) else candidate.requires + candidate.build_requires
-    return [Requirement.parse(text) for text in texts]
-
-
-def pinned_candidates(context: Context, name: str, *, like: Package | None = None) -> list[Pinned]:
-    """Judge every release of a recipe, best first. `like` is an installed package whose choices are to be repeated."""
-    recipe = context.registry.recipe(name)
-    adjustment = context.adjustment(name)
-    base, given_by = _base_spec(context, recipe, like)
-    if isinstance(recipe, DeclaredRecipe):
-        table = adjustment if adjustment.has_source else recipe.declared
-        prebuilt = recipe.declared.build == "copy"
-    else:
-        table = adjustment
-        usual = (
-            fitting_sources(recipe.pins.releases[-1].sources, base)
-            if adjustment.has_source and recipe.pins.releases
-            else []
-        )
-        prebuilt = bool(usual) and usual[0].prebuilt
-    listed = offers(recipe, table, pinner=context.pinner, prebuilt=prebuilt)
-    if like:
-        listed.sort(key=lambda offer: offer.release.version != like.version)
-    if context.lock:
-        locked = {package.version for package in context.lock.packages if package.name == name}
-        listed.sort(key=lambda offer: offer.release.version not in locked)
-    return [_judge(context, recipe, offer, base, given_by) for offer in listed]
-
-
-def external_input(context: Context, name: str) -> str:
-    """Return an external as a key holds it: its folder, which ends up in run paths, and its content."""
-    external, registry = context.settings.project.external[name], context.registry
-    provides = registry.recipe(name).provides if registry.has_recipe(name) else Provides()
-    headers = (header.partition("/")[0] for header in provides.headers)
-    content = context.machine.content(external.prefix, (name.removeprefix("lib"), *provides.libraries, *headers))
-    return " ".join(filter(None, [str(external.prefix), external.version, content[:16]]))
-
-
-def given_options(context: Context, name: str) -> Iterator[tuple[str, Any, str]]:
-    """Yield (option, value, where) for a recipe, weakest first."""
-    for option, value in context.stack_set.options.get(name, {}).items():
-        yield option, value, f"the stack {context.settings.stack}"
-    adjustment = context.adjustment(name)
-    for option, value in adjustment.options.items():
-        yield option, value, f"{adjustment.where}.options.{option}"
-    for key, value in context.request.options.items():
-        recipe, _, option = key.partition(".")
-        if canonical_name(recipe) == name:
-            yield option, value, f"-o {key}"
-
-
-def _base_spec(context: Context, recipe: Recipe, like: Package | None) -> tuple[Spec, dict[str, str]]:
-    """Return what all releases share, and where each part of it came from."""
-    recorded = [
-        (name, value, "the prefix") for name, value in (like.options if like else {}).items() if name in recipe.options
-    ]
-    python = context.python_for(recipe)
-    spec = Spec(
-        name=recipe.name,
-        version=Version("0"),
-        options=read_options(recipe, [*recorded, *given_options(context, recipe.name)]),
-        cpu=context.machine.cpu,
-        python=msgspec.structs.replace(python, torch=None) if python and recipe.torch == "unused" else python,
-        externals={name: external.prefix for name, external in context.settings.project.external.items()},
-        system_library=(lambda name: None) if context.bare else context.machine.library,
-    )
-    given_by = dict.fromkeys(("python", "torch"), python.executable) if python else {}
-    if not recipe.gpus:
-        return spec, given_by
-    target = context.target
-    if target.gpu not in recipe.gpus:
-        raise Refused(
-            f"{recipe.name} is for {recipe.gpus[0]} only, and the target is {target} (from {target.version_from})",
-            hints=[f"name a release with --{recipe.gpus[0]}"],
-        )
-    archs, archs_from = target.archs, target.archs_from
-    adjustment = context.adjustment(recipe.name)
-    if not adjustment.arch and isinstance(recipe, DeclaredRecipe):
-        adjustment = recipe.declared
-    if adjustment.arch:
-        archs_from = f"{adjustment.where}.arch"
-        archs = values.read(
-            lambda text: parse_archs(text, native=lambda: context.machine.gpus), adjustment.arch, where=archs_from
-        )
-    elif like and like.archs:
-        archs, archs_from = parse_archs(like.archs), f"{like.name} in the prefix"
-    given_by |= {target.gpu: target.version_from, "arch": archs_from}
-    return msgspec.structs.replace(spec, archs=archs or target.archs, **{target.gpu: target.version}), given_by
-
-
-def _judge(context: Context, recipe: Recipe, offer: ReleaseChoice, base: Spec, given_by: Mapping[str, str]) -> Pinned:
-    release = offer.release
-    spec = msgspec.structs.replace(base, version=Version(release.version), facts=release.facts)
-    found = Pinned(name=recipe.name, recipe=recipe, release=release, spec=spec)
-    judged_as = msgspec.structs.replace(spec, version=offer.borrowed_from or spec.version)
-    ignored = context.request.ignore_limits
-    limits = [limit for limit in recipe.pins.limits if limit.name not in ignored and holds(limit.when, judged_as)]
-    if spec.gpu and context.target.default_archs and given_by["arch"] == context.target.archs_from:
-        spec = _narrowed(spec, limits, found.warnings, given_by["arch"])
-    if offer.borrowed_from:
-        found.warnings.append(f"{spec.name} {spec.version} is not pinned: it takes the steps of {offer.borrowed_from}")
-    for limit in limits:
-        for problem, upper in breaches(limit, spec, glibc=context.machine.glibc, given_by=given_by):
-            if upper and offer.borrowed_from:
-                found.warnings.append(f"{problem.message}, if it is like {offer.borrowed_from}")
-            else:
-                found.problems.append(problem)
-    found.beyond_limits = bool(found.problems)
-    found.gcc = [] if offer.borrowed_from else [limit for limit in limits if limit.gcc]
-    found.sources = fitting_sources(release.sources, spec)
-    found.spec = spec = msgspec.structs.replace(spec, prebuilt=bool(found.sources) and found.sources[0].prebuilt)
-    if spec.gpu and found.sources:
-        found.problems += _target_problems(context, recipe, spec, given_by["arch"])
-    if not found.problems:
-        found.problems += [Refused(f"{spec.name} {spec.version}: {text}") for text in recipe.refusals(spec)]
-    if found.fits:
-        found.requires = _normal(recipe.requires(spec))
-        found.build_requires = _normal([*recipe.build_requires(spec), *_implied_tools(context, recipe, spec)])
-    return found
-
-
-def _normal(requirements: list[str]) -> list[str]:
-    return [str(Requirement.parse(text)) for text in requirements]
-
-
-def _narrowed(spec: Spec, limits: list[Limit], warnings: list[str], archs_from: str) -> Spec:
-    archs = spec.archs
-    for limit in limits:
-        archs = usable_archs(limit, archs)
-    if not archs or archs == spec.archs:
-        return spec
-    warnings.append(
-        f"{spec.name} {spec.version} does not support {archs.lacks(spec.archs)} of {archs_from}; it serves {archs}"
-    )
-    return msgspec.structs.replace(spec, archs=archs)
-
-
-def no_source(candidates: Sequence[Pinned]) -> Refused:
-    """Explain that none of these releases has files for the request."""
-    spec = candidates[0].spec
-    wanted = " ".join(filter(None, [spec.cpu, spec.gpu, str(spec.cuda or spec.rocm or "")]))
-    sources = (source for candidate in candidates for source in candidate.release.sources)
-    known = {describe(part.when) for s in sources for part in ([s] if describe(s.when) else s.archives)} - {""}
-    subject = f"{spec.name} {spec.version}" if len(candidates) == 1 else spec.name
-    return Refused(
-        f"{subject} has no source for {wanted}{' with these options' if spec.options else ''}",
-        details=[f"it has one for: {'; '.join(sorted(known))}"] if known else [],
-        hints=[
-            "name one of those releases with --cuda, or install this toolkit and set cuda-home to it"
-            if candidates[0].recipe.role in TOOLKIT_ROLES
-            else f"`buildkit info {spec.name}` lists its releases; [package.{spec.name}] can give another source"
-        ],
-    )
-
-
-def _target_problems(context: Context, recipe: Recipe, spec: Spec, archs_from: str) -> list[Refused]:
-    target = context.target
-    if recipe.role in TOOLKIT_ROLES:
-        return []
-    # AMD's prebuilt kernels need no compiler that knows their arch.
-    archs = Archs(spec.archs.cuda) if spec.prebuilt and spec.rocm else spec.archs
-    problems = arch_problems(archs, archs_from, target)
-    found = [f"this machine has {t.gpu} {t.version} at {t.root}" for t in context.machine.toolkits(target.gpu).values()]
-    if spec.rocm and not spec.prebuilt and not target.toolkit and not context.bare:
-        hint = "install that ROCm or set rocm-home to it: buildkit does not provision ROCm"
-        problems.append(
-            Refused(f"{spec.name} must be compiled, and {target} was not found", details=found, hints=[hint])
-        )
-    torch = spec.torch
-    if torch and recipe.wheel and "torch-toolkit" not in context.request.ignore_limits:
-        own = getattr(torch, target.gpu)
-        if (own and Version(own).series != target.version.series) or (not own and recipe.torch == "required"):
-            built_for = f"CUDA {torch.cuda}" if torch.cuda else f"ROCm {torch.rocm}" if torch.rocm else "no GPU"
-            problems.append(
-                Refused(
-                    f"torch {torch.version} is built for {built_for}, but {target.version_from} asks for {target}",
-                    details=found,
-                    hints=[f"leave --{target.gpu} out, to follow torch", "or add --ignore-limit torch-toolkit"]
-                    if own
-                    else [f"use a Python whose torch is built for {target}"],
-                )
+    def judge(self, choice: ReleaseChoice) -> Candidate | Rejected:
+        context, recipe, release, lender = self._context, self._recipe, choice.release, choice.borrowed_from
+        spec = replace(self._base, version=Version(release.version), facts=release.facts)
+        judged_as = replace(spec, version=lender or spec.version)
+        ignored = context.request.ignore_limits
+        limits = [limit for limit in recipe.pins.limits if limit.name not in ignored and judged_as.meets(limit.when)]
+        warnings: list[str] = []
+        spec = self._narrowed(spec, limits, warnings)
+        if lender:
+            warnings.append(f"{spec.name} {spec.version} is not pinned: it takes the steps of {lender}")
+        problems = []
+        for limit in limits:
+            for problem, is_upper in breaches(limit, spec, glibc=context.machine.glibc, given_by=self._given_by):
+                if is_upper and lender:
+                    warnings.append(f"{problem.message}, if it is like {lender}")
+                else:
+                    problems.append(problem)
+        beyond_limits = bool(problems)
+        sources = fitting_sources(release.sources, spec)
+        has_source = bool(sources) or recipe.role is Role.PROJECT
+        spec = replace(spec, prebuilt=bool(sources) and sources[0].prebuilt)
+        if spec.gpu and has_source and not recipe.role.in_toolkit:
+            problems += self._target_problems(spec)
+        problems = problems or [Refused(f"{spec.name} {spec.version}: {text}") for text in recipe.refusals(spec)]
+        if has_source and not problems:
+            try:
+                return self._candidate(choice, spec, sources, [] if lender else limits, warnings)
+            except Refused as problem:
+                problems.append(problem)
+        hint = f"`buildkit info {spec.name}` lists its releases; [package.{spec.name}] can give another source"
+        if recipe.role.in_toolkit:
+            hint = (
+                f"name one of those releases with --{spec.gpu}, or install this toolkit and set {spec.gpu}-home to it"
             )
-    return problems
+        return Rejected(
+            release=release, spec=spec, has_source=has_source, problems=problems, beyond_limits=beyond_limits, hint=hint
+        )
+
+    def _base_spec(self) -> Spec:
+        """Return what all releases share."""
+        context, recipe, like = self._context, self._recipe, self._like
+        recorded = (like.options if like else {}).items()
+        as_installed = [(name, value, "the prefix") for name, value in recorded if name in recipe.options]
+        if python := context.python_for(recipe):
+            self._given_by |= dict.fromkeys(("python", "torch"), python.executable)
+        return Spec(
+            name=recipe.name,
+            version=Version("0"),
+            options=read_options(recipe, [*as_installed, *context.options(recipe.name)]),
+            cpu=context.machine.cpu,
+            python=replace(python, torch=None) if python and recipe.torch == "unused" else python,
+            externals={name: external.prefix for name, external in context.settings.project.external.items()},
+            system_libraries={} if context.for_any_machine else context.machine.libraries,
+        )
+
+    def _for_target(self, spec: Spec) -> Spec:
+        recipe, like = self._recipe, self._like
+        if not recipe.gpus:
+            return spec
+        target = self._context.target
+        if target.gpu not in recipe.gpus:
+            raise Refused(
+                f"{recipe.name} is for {recipe.gpus[0]} only, and the target is {target} (from {target.version_from})",
+                hints=[f"name a release with --{recipe.gpus[0]}"],
+            )
+        archs, archs_from = target.archs, target.archs_from
+        if self._table.arch:
+            archs_from = f"{self._table.where}.arch"
+            archs = read_archs(self._table.arch, archs_from, self._context.machine)
+        elif like and like.archs:
+            archs, archs_from = parse_archs(like.archs), f"{like.name} in the prefix"
+        self._given_by |= {target.gpu: target.version_from, "arch": archs_from}
+        return replace(spec, archs=archs or target.archs, **{target.gpu: target.version})
+
+    def _is_usually_prebuilt(self) -> bool:
+        """A source that the project gives is of the kind that the recipe's own is."""
+        sources = (source for release in self._recipe.pins.releases[-1:] for source in release.sources)
+        return next((source.prebuilt for source in sources if self._base.meets(source.when)), False)
+
+    def _narrowed(self, spec: Spec, limits: Sequence[Limit], warnings: list[str]) -> Spec:
+        """Leave out, aloud, the archs that nobody chose and that the release cannot serve."""
+        if not spec.gpu:
+            return spec
+        target, archs = self._context.target, spec.archs
+        if not target.default_archs or self._given_by["arch"] != target.archs_from:
+            return spec
+        for limit in limits:
+            archs = usable_archs(limit, archs)
+        if not archs or archs == spec.archs:
+            return spec
+        lost = archs.lacks(spec.archs)
+        warnings.append(f"{spec.name} {spec.version} does not support {lost} of {target.archs_from}; it serves {archs}")
+        return replace(spec, archs=archs)
+
+    def _target_problems(self, spec: Spec) -> list[Refused]:
+        context, target, torch = self._context, self._context.target, spec.torch
+        platform = PLATFORMS[target.gpu]
+        # A vendor's AMD kernels need no compiler that knows their arch.
+        archs = Archs(spec.archs.cuda) if spec.prebuilt and spec.rocm else spec.archs
+        problems = arch_problems(archs, self._given_by["arch"], target)
+        toolkits = context.toolchains.toolkits(target.gpu).values()
+        found = [f"this machine has {toolkit.gpu} {toolkit.version} at {toolkit.root}" for toolkit in toolkits]
+        if not (platform.can_be_provisioned or spec.prebuilt or target.toolkit or context.for_any_machine):
+            hint = f"install that {target.label} or set {target.gpu}-home to it: buildkit does not provision it"
+            message = f"{spec.name} must be compiled, and {target} was not found"
+            problems.append(Refused(message, details=found, hints=[hint]))
+        if torch and self._recipe.wheel and "torch-toolkit" not in context.request.ignore_limits:
+            message = (
+                f"torch {torch.version} is built for {torch.built_for}, but {target.version_from} asks for {target}"
+            )
+            if torch.gpu == target.gpu and Version(torch.gpu_version).series != target.version.series:
+                hints = [f"leave --{target.gpu} out, to follow torch", "or add --ignore-limit torch-toolkit"]
+                problems.append(Refused(message, details=found, hints=hints))
+            elif torch.gpu != target.gpu and self._recipe.torch == "required":
+                hints = [f"use a Python whose torch is built for {target}"]
+                problems.append(Refused(message, details=found, hints=hints))
+        return problems
+
+    def _candidate(
+        self, choice: ReleaseChoice, spec: Spec, sources: list[Source], limits: Sequence[Limit], warnings: list[str]
+    ) -> Candidate:
+        recipe, registry = self._recipe, self._context.registry
+        requires, tools = _parsed(recipe.requires(spec)), list(recipe.build_requires(spec))
+        compiler, passed_over = None, ""
+        if not spec.prebuilt:
+            compiler, provisioned, passed_over = self._host_compiler(spec, limits)
+            tools += provisioned
+            tools += PLATFORMS[spec.gpu].build_requires(recipe, spec, registry.with_role) if spec.gpu else ()
+            tools += (other.name for other in registry.with_role(Role.WHEEL_TOOLS)[:1]) if recipe.wheel else ()
+        step = self._inputs.step(spec, sources, requires, compiler)
+        warnings += (f"{spec.name}: {text}" for text in recipe.warnings(spec))
+        if "network" in step.inputs:
+            what = "; ".join(recipe.downloads(spec)) or "its table has network = true"
+            warnings.append(f"{spec.name}: its build downloads what no pin checks: {what}")
+        return Candidate(
+            name=spec.name,
+            version=choice.release.version,
+            requires=requires,
+            build_requires=_parsed(tools),
+            release=choice.release,
+            named=bool(self._table.version),
+            step=step,
+            warnings=warnings,
+            passed_over=passed_over,
+        )
+
+    def _host_compiler(self, spec: Spec, limits: Sequence[Limit]) -> tuple[Compiler | None, list[str], str]:
+        """Return the machine's first compiler that fits, or else the requirement for one. Also the one passed over."""
+        context = self._context
+        rules = HostCompilerRules(spec, limits, PLATFORMS[spec.gpu] if spec.gpu else None)
+        rejects: list[str] = []
+        for compiler in () if context.for_any_machine else context.toolchains.compilers():
+            if not (objection := rules.objection(compiler)):
+                return compiler, [], "".join(rejects[:1])
+            rejects.append(f"{compiler} ({compiler.cxx}): {objection}")
+        if rejects and (context.settings.cc or context.settings.cxx):
+            hint = "unset cc and cxx, and a fitting one is found or provisioned"
+            raise Refused(f"cannot build with {rejects[0]}", hints=[hint])
+        for recipe in context.registry.with_role(Role.HOST_COMPILER):
+            pinned = any(release.matches(rules.gcc_versions) for release in recipe.pins.releases)
+            if pinned and recipe.name not in context.settings.project.external:
+                return None, [recipe.name + rules.gcc_versions], "".join(rejects[:1])
+        message = "no host compiler fits, and none that does is pinned"
+        raise Refused(message, details=rejects, hints=["install a g++ that fits"])
 
 
-def _implied_tools(context: Context, recipe: Recipe, spec: Spec) -> list[str]:
-    """Name the tools that a build gets without asking."""
-    if spec.prebuilt:
-        return []
-    roles = {
-        "cuda-compiler": spec.cuda is not None,
-        "wheel-tools": recipe.wheel,
-        "meson": isinstance(recipe, DeclaredRecipe) and recipe.declared.build == "meson",
-    }
-    registry = context.registry
-    tools = [name for role, wanted in roles.items() if wanted for name in registry.with_role(role)[:1]]
-    if spec.cuda and spec.torch and isinstance(recipe, DeclaredRecipe) and recipe.torch == "required":
-        parts = map(registry.recipe, registry.with_role("cuda-part"))
-        tools += (part.name for part in parts if _INCLUDED_BY_TORCH.intersection(part.provides.headers))
-    return tools
+def _parsed(texts: Iterable[str]) -> list[Requirement]:
+    return [Requirement.parse(text) for text in texts]

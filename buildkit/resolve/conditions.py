@@ -10,40 +10,18 @@ from ..model.arch import Archs, arch_matches
 from ..model.errors import Refused
 from ..model.pins import Limit, Source, When
 from ..model.recipe import Spec
+from ..model.target import LABELS
 from ..model.version import Version, parse_range
 
-_LABELS = {"cuda": "CUDA", "rocm": "ROCm", "torch": "torch", "python": "Python", "glibc": "glibc"}
-
-
-def versions_of(spec: Spec) -> dict[str, Version | None]:
-    return {
-        "cuda": spec.cuda,
-        "rocm": spec.rocm,
-        "torch": Version(spec.torch.version) if spec.torch else None,
-        "python": Version(spec.python.version) if spec.python else None,
-    }
-
-
-def holds(when: When, spec: Spec, *, any_cpu: bool = False) -> bool:
-    """Tell whether a condition holds. One on something that the request lacks, such as torch, does not."""
-    if not spec.version.matches(when.versions) or when.gpu not in ("", spec.gpu):
-        return False
-    if not any_cpu and when.cpu not in ("", spec.cpu):
-        return False
-    for field, version in versions_of(spec).items():
-        if (wanted := getattr(when, field)) and not (version and version.matches(wanted)):
-            return False
-    if when.arch and not any(arch_matches(arch, when.arch) for arch in spec.archs):
-        return False
-    return all(spec.options.get(name) == value for name, value in when.options.items())
+_LABELS = {**LABELS, "torch": "torch", "python": "Python", "glibc": "glibc"}
 
 
 def fitting_sources(sources: list[Source], spec: Spec, *, any_cpu: bool = False) -> list[Source]:
     """Return the alternatives that fit, each with only the archives that this request needs."""
     chosen = []
     for source in sources:
-        archives = [archive for archive in source.archives if holds(archive.when, spec, any_cpu=any_cpu)]
-        if holds(source.when, spec, any_cpu=any_cpu) and (archives or source.git or source.path):
+        archives = [archive for archive in source.archives if spec.meets(archive.when, any_cpu=any_cpu)]
+        if spec.meets(source.when, any_cpu=any_cpu) and (archives or source.git or source.path):
             chosen.append(msgspec.structs.replace(source, archives=archives))
     return chosen
 
@@ -70,7 +48,7 @@ def breaches(
         lift = f"if that limit is out of date, add --ignore-limit {limit.name}"
         return Refused(f"{subject} {text}", details=[limit.reason], hints=[*hints, lift])
 
-    for field, version in {**versions_of(spec), "glibc": glibc}.items():
+    for field, version in {**spec.versions, "glibc": glibc}.items():
         if (wanted := getattr(limit, field)) and version and not version.matches(wanted):
             source = f" (from {given_by[field]})" if field in given_by else ""
             yield breach(f"needs {_LABELS[field]} {wanted}, not {version}{source}"), _above(version, wanted)

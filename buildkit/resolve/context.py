@@ -1,61 +1,53 @@
-"""What one resolution knows: the request, the recipes, the machine, the prefix, and the target that follows."""
+"""What inspection reads: the request, the project, the recipes, the machine and the prefix."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
 
 from ..host.machine import Machine
-from ..model.errors import Refused, suggest
+from ..model.errors import NoPython, Refused, suggest
 from ..model.pins import Stack, StackSet
 from ..model.plan import Request, Target
 from ..model.recipe import Recipe
 from ..model.records import Package
-from ..model.target import Gpu, Python
-from ..model.version import Requirement
+from ..model.target import Python
+from ..model.version import Requirement, canonical_name
 from ..registry import Registry
 from ..settings import values
 from ..settings.load import Settings
-from ..settings.lockfile import Lock, LockedFile, lock_path
+from ..settings.lockfile import Lock
 from ..settings.project import Adjustment
-from .releases import LookUp, Pinner, portable
+from ..toolchain.installed import PLATFORMS, InstalledToolchains
+from .releases import LookUp
 from .target import choose_target, stack_set
 
 
-class Context:
-    """With `bare`, plan as for a machine that has no toolkit, compiler or library, as a lock file must."""
+class Context(msgspec.Struct, kw_only=True, dict=True):
+    request: Request
+    settings: Settings
+    registry: Registry
+    machine: Machine
+    toolchains: InstalledToolchains
+    installed: Mapping[str, Package] = {}
+    damaged: frozenset[str] = frozenset()
+    lock: Lock | None = None
+    look_up: LookUp | None = None
+    for_any_machine: bool = False
+    """Take no toolkit, compiler or library from this machine, as a lock file must."""
 
-    def __init__(
-        self,
-        request: Request,
-        *,
-        settings: Settings,
-        registry: Registry,
-        machine: Machine,
-        installed: Mapping[str, Package],
-        damaged: frozenset[str] = frozenset(),
-        lock: Lock | None = None,
-        pinner: LookUp | None = None,
-        bare: bool = False,
-    ) -> None:
-        self.request = request
-        self.settings = settings
-        self.registry = registry
-        self.machine = machine
-        self.installed = installed
-        self.damaged = damaged
-        self.lock = lock
-        self.pinner: Pinner = self._digest
-        self._look_up = pinner
-        self.bare = bare
-        self._named = [
-            Requirement.parse(text) for text in values.requirements(list(request.specs)) or settings.project.packages
-        ]
+    @functools.cached_property
+    def named(self) -> list[Requirement]:
+        texts = values.requirements(list(self.request.specs)) or self.settings.project.packages
+        return [Requirement.parse(text) for text in texts]
 
     @functools.cached_property
     def roots(self) -> list[Requirement]:
         """The packages named on the command line, or else in the project file, or else by the stack."""
-        if not self._named and not self.stack:
+        if not self.named and not self.stack:
             raise Refused(
                 "no package is named",
                 hints=[
@@ -63,53 +55,67 @@ class Context:
                     "`buildkit recipes` lists them",
                 ],
             )
-        return self._named or list(self.stack_pins.values())
+        return self.named or list(self.stack_versions.values())
 
     @functools.cached_property
     def stack(self) -> Stack | None:
-        if not self.settings.stack:
+        if not (name := self.settings.stack):
             return None
         stacks = {**self.registry.stacks, **self.settings.project.stacks}
-        if self.settings.stack not in stacks:
-            raise Refused(
-                f"there is no stack named {self.settings.stack!r}", hints=suggest(self.settings.stack, stacks)
-            )
-        return stacks[self.settings.stack]
+        if name not in stacks:
+            raise Refused(f"there is no stack named {name!r}", hints=suggest(name, stacks))
+        return stacks[name]
 
     @functools.cached_property
     def stack_set(self) -> StackSet:
         if not self.stack:
             return StackSet(packages=[])
-        if self.stack.sets and not (self.stack.sets[0].cuda or self.stack.sets[0].rocm):
+        if self.stack.sets and self.stack.sets[0].fits_any_target:
             return self.stack.sets[0]
         return stack_set(self.stack, self.target.gpu, self.target.version)
 
     @functools.cached_property
-    def stack_pins(self) -> dict[str, Requirement]:
+    def stack_versions(self) -> dict[str, Requirement]:
         """The stack's requirements. A version that the user names takes the place of the stack's."""
         listed = [*self.stack_set.packages, *self.stack_set.cpu_packages.get(self.machine.cpu, ())]
-        pins = {pin.name: pin for pin in map(Requirement.parse, listed)}
-        chosen = {root.name for root in self._named if root.versions}
+        chosen = {root.name for root in self.named if root.versions}
         return {
-            name: Requirement(name) if name in chosen or self.adjustment(name).version else pin
-            for name, pin in pins.items()
+            wanted.name: Requirement(wanted.name)
+            if wanted.name in chosen or self.table(wanted.name).version
+            else wanted
+            for wanted in map(Requirement.parse, listed)
         }
 
     @functools.cached_property
     def target(self) -> Target:
-        recipes = [self.registry.recipe(root.name) for root in self._named if self.registry.has_recipe(root.name)]
-        kinds: tuple[Gpu, ...] = ("cuda", "rocm")
-        gpus = [gpu for gpu in kinds if all(gpu in recipe.gpus for recipe in recipes if recipe.gpus)] or kinds
-        pythons = (self.python_for(recipe) for recipe in recipes if recipe.torch != "unused" and recipe.gpus)
-        torches = (python.torch for python in pythons if python and python.torch)
-        torch = next((torch for torch in torches if any(getattr(torch, gpu) for gpu in gpus)), None)
+        recipes = [recipe for root in self.named if (recipe := self.registry.find(root.name)) and recipe.gpus]
+        gpus = [gpu for gpu in PLATFORMS if all(gpu in recipe.gpus for recipe in recipes)] or list(PLATFORMS)
+        pythons = (self.python_for(recipe) for recipe in recipes if recipe.torch != "unused")
+        torch = next((p.torch for p in pythons if p and p.torch and p.torch.gpu in gpus), None)
         return choose_target(
-            self.settings, self.machine, gpus=gpus, torch=torch, installed=self.installed, stack=self.stack
+            self.settings,
+            self.machine,
+            self.toolchains,
+            gpus=gpus,
+            torch=torch,
+            installed=self.installed,
+            stack=self.stack,
         )
 
-    def adjustment(self, name: str) -> Adjustment:
-        project = self.settings.project
-        return project.package.get(name) or project.recipes.get(name) or Adjustment()
+    def table(self, name: str) -> Adjustment:
+        return self.settings.project.table(name)
+
+    def options(self, name: str) -> Iterator[tuple[str, Any, str]]:
+        """Yield (option, value, where) for a recipe, weakest first."""
+        for option, value in self.stack_set.options.get(name, {}).items():
+            yield option, value, f"the stack {self.settings.stack}"
+        table = self.table(name)
+        for option, value in table.options.items():
+            yield option, value, f"{table.where}.options.{option}"
+        for key, value in self.request.options.items():
+            recipe, _, option = key.partition(".")
+            if canonical_name(recipe) == name:
+                yield option, value, f"-o {key}"
 
     def python_for(self, recipe: Recipe) -> Python | None:
         """Return the Python that a recipe builds for or follows, if any."""
@@ -117,7 +123,7 @@ class Context:
             return None
         try:
             python = self.machine.python
-        except Refused:
+        except NoPython:
             if recipe.wheel or recipe.torch == "required" or self.settings.python:
                 raise
             return None
@@ -127,25 +133,3 @@ class Context:
                 hints=["install torch there first (buildkit never does), or name another Python with --python"],
             )
         return python
-
-    def _digest(self, name: str, table: Adjustment) -> str:
-        locked = self._locked_file(name, table)
-        if self._look_up:
-            return self._look_up(name, table, locked)
-        return locked.digest if locked else ""
-
-    def _locked_file(self, name: str, table: Adjustment) -> LockedFile | None:
-        """Return what was locked for a table's source, if both its place and its version are still the same."""
-        if not self.lock:
-            return None
-        from .locators import locator
-
-        url = table.git or table.url[0]
-        place = locator(url, lock_path(self.settings.project.file).parent, git=bool(table.git))
-        releases = self.registry.recipe(name).pins.releases
-        versions = {
-            table.version,
-            *(r.version for r in releases if not table.version or r.matches(f"=={table.version}")),
-        }
-        packages = (p for p in self.lock.packages if p.name == name and p.version in versions)
-        return next((f for p in packages for f in p.files if f.is_at(portable(url), table.tag, place)), None)

@@ -2,29 +2,19 @@
 
 from __future__ import annotations
 
-import hashlib
 import itertools
-import json
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ..host.probes import Probes
-from ..model.digests import file_digest
+from ..model.digests import file_digest, text_digest
 from ..model.errors import Refused
 from ..model.pins import Source
 from ..model.recipe import Recipe
 
 BUILD_STEPS = "2"
 """Raise this when a change to the core's own build steps changes what they produce."""
-
-
-def key_of(inputs: Mapping[str, str]) -> str:
-    return digest(json.dumps(inputs, sort_keys=True).encode())
-
-
-def digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
 
 
 def input_digest(path: Path) -> str:
@@ -40,7 +30,7 @@ def source_digest(source: Source, *, folder: str = "") -> str:
     """Name a source by its content. `folder` is the digest of its `path`. Where it is fetched from plays no part."""
     parts = [*([source.commit] if source.git else []), *([folder] if source.path else [])]
     parts += (archive.sha256 + (f">{archive.into}" if archive.into else "") for archive in source.archives)
-    return parts[0] if len(parts) == 1 else digest(" ".join(parts).encode())
+    return parts[0] if len(parts) == 1 else text_digest(" ".join(parts))
 
 
 def recipe_digest(recipe: Recipe, probes: Probes) -> str:

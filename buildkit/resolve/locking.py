@@ -5,23 +5,22 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from ..model.plan import Plan, Step
+from ..model.plan import Buildable, Plan, buildable
 from ..model.version import Requirement
 from ..settings.lockfile import Lock, LockedFile, LockedPackage
-from . import keys
 from .conditions import fitting_sources
 from .locators import locator
-from .releases import portable
+from .releases import PROJECT, portable
 
 
 def lock_of(plan: Plan, project: Path) -> Lock:
     """`project` is the folder of the lock file."""
-    packages = [_package(step, project) for step in plan.steps if step.recipe]
+    packages = [_package(step, project) for step in buildable(plan.steps)]
     return Lock(
         schema=1,
         requested=sorted(plan.requested),
         target=f"{plan.target.gpu} {plan.target.version}" if plan.target else "",
-        packages=_sorted(packages),
+        packages=_sorted({(package.name, package.version): package for package in packages}.values()),
     )
 
 
@@ -72,16 +71,15 @@ def _sorted(packages: Iterable[LockedPackage]) -> list[LockedPackage]:
     return sorted(packages, key=lambda package: (package.name, package.version))
 
 
-def _package(step: Step, project: Path) -> LockedPackage:
-    assert step.recipe
+def _package(step: Buildable, project: Path) -> LockedPackage:
     sources = list(step.sources)
-    if sources[0].name != "project":
+    if sources[0].name != PROJECT:
         # Every CPU's files, so that one lock serves them all.
         releases = (release for release in step.recipe.pins.releases if release.version == str(step.spec.version))
         sources = fitting_sources(next(releases).sources, step.spec, any_cpu=True)
 
     def locked(url: str, digest: str, *, tag: str = "", git: bool = False) -> LockedFile:
-        place = locator(url, project, git=git) if sources[0].name == "project" else ""
+        place = locator(url, project, git=git) if sources[0].name == PROJECT else ""
         return LockedFile(url=portable(url), tag=tag, locator=place, digest=digest)
 
     files = []
@@ -91,5 +89,5 @@ def _package(step: Step, project: Path) -> LockedPackage:
         if source.path:
             files.append(LockedFile(url="folder", digest=step.inputs["source"]))
         files += (locked(archive.urls[0], archive.sha256) for archive in source.archives)
-    files += (LockedFile(url=f"patch:{patch.name}", digest=keys.input_digest(patch)) for patch in step.patches)
+    files += (LockedFile(url=f"patch:{patch.name}", digest=digest) for patch, digest in step.patches)
     return LockedPackage(name=step.name, version=str(step.spec.version), files=files)

@@ -2,71 +2,75 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from ..model.errors import Refused, refuse_all, suggest
-from ..model.plan import Plan, Step, closure
+from ..model.plan import Kept, Plan, Step, buildable, closure
 from ..model.records import Package
 from ..model.version import Requirement, Version, canonical_name
-from .candidates import Candidate, Outside
 from .context import Context
-from .solver import Solver
-from .steps import Known, StepMaker
+from .explain import unmet
+from .inspection import inspect
+from .problem import External, Problem
+from .solver import solve
+from .steps import Complete, Steps
 
 
-def make_plan(context: Context, known: Known) -> Plan:
+def make_plan(context: Context, complete: Complete) -> Plan:
     """Return the plan, or refuse with every reason at once."""
-    solver = Solver(context)
-    problems = list(_unknown_names(context))
-    by_name: dict[str, list[Requirement]] = {}
-    for root in context.roots:
-        by_name.setdefault(root.name, []).append(root)
-    for requirements in by_name.values():
-        problems += solver.problems(requirements)
     subject = f"cannot install {', '.join(map(str, context.roots))}"
-    refuse_all(subject, problems)
-
-    wanted = dict.fromkeys(by_name)
+    named = dict.fromkeys(root.name for root in context.roots)
+    rebuilt: list[str] = []
     while True:
-        chosen = solver.solve()
-        maker = StepMaker(context, chosen, known)
-        installed = closure(maker.by_name[name] for name in wanted if name in maker.by_name)
-        stale = list(_stale_dependents(context, {step.name: step for step in installed}))
-        if not stale:
+        problem = inspect(context, rebuilt)
+        refuse_all(subject, [*_unknown_names(context), *_unmet_roots(problem)])
+        nodes = solve(problem)
+        made = Steps(lambda: context.target, complete)
+        by_name = {name: step for name, node in nodes.items() if (step := made.of(node))}
+        in_prefix = set(closure(by_name[name] for name in (*named, *rebuilt) if name in by_name))
+        if not (stale := list(_stale_dependents(context, {step.name: step for step in in_prefix}))):
             break
-        for package in stale:
-            if package.name in context.settings.project.external:
-                raise Refused(
-                    f"the installed {package.name} would have to be rebuilt, but is left to [external.{package.name}]",
-                    hints=[f"first `buildkit uninstall {package.name}`, or remove that table"],
-                )
-            if not context.registry.has_recipe(package.name):
-                raise Refused(
-                    f"the installed {package.name} would have to be rebuilt, and its recipe is not at hand",
-                    hints=[f"run this where its recipe is, or first `buildkit uninstall {package.name}`"],
-                )
-            solver.rebuild(package)
-            wanted[package.name] = None
+        refuse_all(subject, [problem for package in stale for problem in _cannot_rebuild(context, package.name)])
+        rebuilt += (package.name for package in stale)
 
-    steps = maker.steps
-    in_prefix = set(installed)
-    target = context.target if any(step.spec.gpu for step in steps) else None
-    refuse_all(subject, [*_unused(context, chosen, steps), *_other_target(context, installed)])
-    externals = [name for name in wanted if isinstance(chosen[name], Outside)]
+    steps = list(made.in_order.values())
+    installed = [step for step in steps if step in in_prefix]
+    reached = {
+        node.choice.name for node in closure(nodes.values(), lambda node: (*node.requires, *node.build_requires))
+    }
+    refuse_all(subject, [*_unused(context, reached, steps), *_other_target(context, installed)])
     warnings = [
         *context.stack_set.notes,
-        *maker.warnings,
-        *(f"{name} is left to [external.{name}]" for name in externals),
+        *made.warnings,
+        *(f"{name} is left to [external.{name}]" for name in named if isinstance(nodes[name].choice, External)),
         *_lost_archs(installed),
     ]
     return Plan(
         steps=steps,
-        installed=[step for step in steps if step in in_prefix],
+        installed=installed,
         requested=[str(root) for root in context.roots],
-        named=frozenset(root.name for root in context.roots),
-        target=target,
+        named=frozenset(named),
+        target=context.target if any(step.spec.gpu for step in steps) else None,
         warnings=list(dict.fromkeys(warnings)),
     )
+
+
+def _unmet_roots(problem: Problem) -> Iterator[Refused]:
+    by_name: dict[str, list[Requirement]] = {}
+    for root in problem.roots:
+        by_name.setdefault(root.name, []).append(root)
+    for requirements in by_name.values():
+        yield from unmet(problem, requirements)
+
+
+def _cannot_rebuild(context: Context, name: str) -> Iterator[Refused]:
+    subject = f"the installed {name} would have to be rebuilt"
+    if name in context.settings.project.external:
+        hint = f"first `buildkit uninstall {name}`, or remove that table"
+        yield Refused(f"{subject}, but is left to [external.{name}]", hints=[hint])
+    elif not context.registry.has_recipe(name):
+        hint = f"run this where its recipe is, or first `buildkit uninstall {name}`"
+        yield Refused(f"{subject}, and its recipe is not at hand", hints=[hint])
 
 
 def _stale_dependents(context: Context, planned: Mapping[str, Step]) -> Iterator[Package]:
@@ -74,7 +78,7 @@ def _stale_dependents(context: Context, planned: Mapping[str, Step]) -> Iterator
     before = context.installed
     replaced = {name for name, step in planned.items() if name in before and before[name].key != step.key}
     for name, package in before.items():
-        stays = name not in planned or planned[name].recipe is None
+        stays = name not in planned or isinstance(planned[name], Kept)
         if stays and any(Requirement.parse(text).name in replaced for text in package.requires):
             yield package
 
@@ -87,10 +91,10 @@ def _lost_archs(installed: list[Step]) -> Iterator[str]:
 
 
 def _unknown_names(context: Context) -> Iterator[Refused]:
-    names = context.registry.recipe_names
+    registry = context.registry
     for name, table in context.settings.project.package.items():
-        if name not in names:
-            hints = [*suggest(name, names), f"a new recipe goes under [recipes.{name}]"]
+        if not registry.has_recipe(name):
+            hints = [*suggest(name, registry.recipe_names), f"a new recipe goes under [recipes.{name}]"]
             yield Refused(f"{table.where}: there is no recipe named {name!r}", hints=hints)
     for key in context.request.options:
         recipe, dot, _ = key.partition(".")
@@ -99,18 +103,20 @@ def _unknown_names(context: Context) -> Iterator[Refused]:
                 f"-o {key}: the option's recipe is missing",
                 hints=[f"write it like -o {context.roots[0].name}.{key}=VALUE"],
             )
-        elif canonical_name(recipe) not in names:
-            yield Refused(f"-o {key}: there is no recipe named {recipe!r}", hints=suggest(recipe, names))
+        elif not registry.has_recipe(canonical_name(recipe)):
+            yield Refused(
+                f"-o {key}: there is no recipe named {recipe!r}", hints=suggest(recipe, registry.recipe_names)
+            )
 
 
-def _unused(context: Context, chosen: Mapping[str, Candidate], steps: list[Step]) -> Iterator[Refused]:
+def _unused(context: Context, chosen: Collection[str], steps: Sequence[Step]) -> Iterator[Refused]:
     """An option or a lifted limit that touches nothing is most likely a mistake."""
     for key in context.request.options:
         if (name := canonical_name(key.partition(".")[0])) not in chosen:
             yield Refused(
                 f"-o {key}: {name} is not part of this request", hints=[f"name {name} too, or drop the option"]
             )
-    limits = {"torch-toolkit", *(limit.name for step in steps if step.recipe for limit in step.recipe.pins.limits)}
+    limits = {"torch-toolkit", *(limit.name for step in buildable(steps) for limit in step.recipe.pins.limits)}
     for name in context.request.ignore_limits:
         if name not in limits:
             yield Refused(
@@ -122,7 +128,7 @@ def _other_target(context: Context, installed: list[Step]) -> Iterator[Refused]:
     if not any(step.spec.gpu for step in installed):
         return
     target = context.target
-    replaced = {step.name for step in installed if step.recipe}
+    replaced = {step.name for step in buildable(installed)}
     for name, package in context.installed.items():
         same = (package.gpu, Version(package.toolkit or "0").major) == (target.gpu, target.version.major)
         if package.gpu and not same and name not in replaced:

@@ -8,14 +8,13 @@ tree is written out here rather than by `ast.dump`, whose text differs between v
 from __future__ import annotations
 
 import ast
-import hashlib
 import importlib.machinery
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from ..model.digests import file_digest
+from ..model.digests import file_digest, text_digest
 
 _MESSAGE_METHODS = {"refusals", "warnings", "downloads"}
 _WORDING = {"annotation", "returns", "type_comment", "type_ignores", "type_params", "kind", "ctx", "simple"}
@@ -33,7 +32,7 @@ def code_digest(modules: Sequence[str], folders: Sequence[Path]) -> tuple[str, l
         code.messages += _strip(tree)
     _drop_helpers_of_messages(list(code.trees.values()), code.messages)
     parts = [*(f"{name} {_text(tree)}" for name, tree in code.trees.items()), *code.data]
-    return hashlib.sha256("\n".join(sorted(parts)).encode(errors="surrogateescape")).hexdigest(), list(code.read)
+    return text_digest(*sorted(parts)), list(code.read)
 
 
 class _Code:

@@ -1,8 +1,8 @@
-"""List a recipe's releases, as the project's `[package.NAME]` and the lock file adjust them."""
+"""Turn a recipe's pins, the project's tables and the lock into one list of releases."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -12,13 +12,14 @@ from ..model.pins import Archive, Release, Source
 from ..model.recipe import Recipe
 from ..model.redaction import redact
 from ..model.version import Version
-from ..settings.lockfile import LockedFile
+from ..settings.lockfile import Lock, LockedFile
 from ..settings.project import Adjustment
 
-Pinner = Callable[[str, Adjustment], str]
-"""Gives the digest or commit that a package's table leaves open, or nothing."""
+PROJECT = "project"
+"""The name of a source that the project gives."""
+
 LookUp = Callable[[str, Adjustment, LockedFile | None], str]
-"""The same while a lock file is written, given what was locked for that source before."""
+"""Finds the digest or commit that a table leaves open, given what was locked for that source before."""
 
 
 class ReleaseChoice(msgspec.Struct, frozen=True):
@@ -27,30 +28,54 @@ class ReleaseChoice(msgspec.Struct, frozen=True):
     """For a version that the pins lack: the release whose steps and limits it takes."""
 
 
-def offers(recipe: Recipe, adjustment: Adjustment, *, pinner: Pinner, prebuilt: bool) -> list[ReleaseChoice]:
-    """Return the releases, best first: those that were really built, then the newest."""
-    releases = sorted(recipe.pins.releases, key=lambda r: (bool(r.built), Version(r.version)), reverse=True)
-    named = [release for release in releases if not adjustment.version or release.matches(f"=={adjustment.version}")]
-    if not adjustment.has_source:
-        if not named:
-            raise Refused(
-                f"{adjustment.where}: {recipe.name} {adjustment.version} is not pinned",
-                hints=[
-                    "add url and sha256, or git and commit",
-                    f"`buildkit info {recipe.name}` lists the pinned releases",
-                ],
-            )
-        return [ReleaseChoice(release) for release in named]
-    sources = [_source(recipe.name, adjustment, pinner, prebuilt)]
+def list_releases(
+    recipe: Recipe, table: Adjustment, own: Source | None, *, preferred: Sequence[Sequence[str]]
+) -> list[ReleaseChoice]:
+    """Return the releases, best first: the `preferred` versions, those that were really built, then the newest.
+
+    The project's `own` source takes the place of each release's.
+    """
+
+    def rank(release: Release) -> tuple[object, ...]:
+        return *(release.version in versions for versions in preferred), bool(release.built), Version(release.version)
+
+    releases = sorted(recipe.pins.releases, key=rank, reverse=True)
+    named = [release for release in releases if not table.version or release.matches(f"=={table.version}")]
     if named:
-        return [ReleaseChoice(msgspec.structs.replace(release, sources=sources)) for release in named]
-    wanted = Version(adjustment.version)
+        return [ReleaseChoice(msgspec.structs.replace(release, sources=[own]) if own else release) for release in named]
+    if not own or not releases:
+        raise Refused(
+            f"{table.where or recipe.folder / recipe.pins_file}: {recipe.name} {table.version} is not pinned",
+            hints=["add url and sha256, or git and commit", f"`buildkit info {recipe.name}` lists the pinned releases"],
+        )
+    wanted = Version(table.version)
     by_age = sorted(releases, key=lambda release: Version(release.version))
     older = [release for release in by_age if not wanted.numbers or Version(release.version) < wanted]
     lender = older[-1] if older else by_age[0]
-    return [
-        ReleaseChoice(Release(version=adjustment.version, sources=sources, facts=lender.facts), Version(lender.version))
-    ]
+    return [ReleaseChoice(Release(version=table.version, sources=[own], facts=lender.facts), Version(lender.version))]
+
+
+def project_source(
+    recipe: Recipe, table: Adjustment, *, lock: Lock | None, folder: Path, look_up: LookUp | None
+) -> Source:
+    """Return a table's source, with the digest or commit that it gives, or else the lock in `folder`."""
+    if table.path:
+        if not table.path.is_dir():
+            raise Refused(
+                f"{table.where}.path: {table.path} is not a folder", hints=["paths are relative to that file"]
+            )
+        return Source(name=PROJECT, path=str(table.path))
+    if not (digest := table.sha256 or table.commit):
+        locked = _locked_file(recipe, table, lock, folder) if lock else None
+        digest = look_up(recipe.name, table, locked) if look_up else locked.digest if locked else ""
+    if not digest:
+        lacking = "url has no sha256" if table.url else f"the tag {table.tag} has no commit"
+        raise Refused(
+            f"{table.where}: {lacking}", hints=["run `buildkit lock` to look it up and pin it, or add it there"]
+        )
+    if table.git:
+        return Source(name=PROJECT, git=table.git, commit=digest, tag=table.tag)
+    return Source(name=PROJECT, archives=[Archive(url=table.url, sha256=digest)])
 
 
 def portable(url: str) -> str:
@@ -58,19 +83,13 @@ def portable(url: str) -> str:
     return f"file:{Path(url).name}" if url.startswith(("file:", "/")) else redact(url)
 
 
-def _source(name: str, table: Adjustment, pinner: Pinner, prebuilt: bool) -> Source:
-    if table.path:
-        if not table.path.is_dir():
-            raise Refused(
-                f"{table.where}.path: {table.path} is not a folder", hints=["paths are relative to that file"]
-            )
-        return Source(name="project", path=str(table.path), prebuilt=prebuilt)
-    digest = table.sha256 or table.commit or pinner(name, table)
-    if not digest:
-        lacking = "url has no sha256" if table.url else f"the tag {table.tag} has no commit"
-        raise Refused(
-            f"{table.where}: {lacking}", hints=["run `buildkit lock` to look it up and pin it, or add it there"]
-        )
-    if table.git:
-        return Source(name="project", git=table.git, commit=digest, tag=table.tag, prebuilt=prebuilt)
-    return Source(name="project", archives=[Archive(url=table.url, sha256=digest)], prebuilt=prebuilt)
+def _locked_file(recipe: Recipe, table: Adjustment, lock: Lock, folder: Path) -> LockedFile | None:
+    """Return what was locked for a table's source, if both its place and its version are still the same."""
+    from .locators import locator
+
+    url = table.git or table.url[0]
+    place = locator(url, folder, git=bool(table.git))
+    pinned = (r.version for r in recipe.pins.releases if not table.version or r.matches(f"=={table.version}"))
+    versions = {table.version, *pinned}
+    packages = (package for package in lock.packages if package.name == recipe.name and package.version in versions)
+    return next((file for p in packages for file in p.files if file.is_at(portable(url), table.tag, place)), None)

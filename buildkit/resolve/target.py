@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..host.machine import Machine
-from ..model.arch import Archs, CudaArch
+from ..model.arch import Archs
 from ..model.arch_parser import parse_archs
-from ..model.cuda_compat import PYTORCH_ROCM_ARCHS, cuda_releases_with, pytorch_cuda_archs
 from ..model.errors import Refused
 from ..model.pins import Stack, StackSet
 from ..model.plan import Target
@@ -16,13 +15,13 @@ from ..model.target import Gpu, Toolkit, Torch
 from ..model.version import Version
 from ..settings import values
 from ..settings.load import Settings
-
-_ARCH_VARIABLES = {"cuda": ("TORCH_CUDA_ARCH_LIST", "CUDAARCHS"), "rocm": ("PYTORCH_ROCM_ARCH",)}
+from ..toolchain.installed import PLATFORMS, InstalledToolchains
 
 
 def choose_target(
     settings: Settings,
     machine: Machine,
+    toolchains: InstalledToolchains,
     *,
     gpus: Sequence[Gpu],
     torch: Torch | None,
@@ -30,8 +29,8 @@ def choose_target(
     stack: Stack | None,
 ) -> Target:
     """`gpus` are the kinds that the recipes take, and `torch` the one that an extension will be built against."""
-    gpu, version, version_from = _release(settings, machine, gpus, torch, installed)
-    toolkits = machine.toolkits(gpu)
+    gpu, version, version_from = _release(settings, machine, toolchains, gpus, torch, installed)
+    toolkits = toolchains.toolkits(gpu)
     toolkit = next((found for found in toolkits.values() if found.version.series == version.series), None)
     if (home := getattr(settings, f"{gpu}_home")) and not toolkit:
         has = f"has {gpu} {next(iter(toolkits.values())).version}" if toolkits else "has no working compiler in bin/"
@@ -56,7 +55,7 @@ def choose_target(
 
 def stack_set(stack: Stack, gpu: Gpu, version: Version) -> StackSet:
     for entry in stack.sets:
-        if not (entry.cuda or entry.rocm) or (getattr(entry, gpu) and version.matches(getattr(entry, gpu))):
+        if entry.fits_any_target or (getattr(entry, gpu) and version.matches(getattr(entry, gpu))):
             return entry
     known = [f"--cuda {entry.cuda}" if entry.cuda else f"--rocm {entry.rocm}" for entry in stack.sets]
     raise Refused(f"the stack {stack.name} has no set for {gpu} {version}", hints=[f"it has: {', '.join(known)}"])
@@ -64,63 +63,37 @@ def stack_set(stack: Stack, gpu: Gpu, version: Version) -> StackSet:
 
 def arch_problems(archs: Archs, archs_from: str, target: Target) -> list[Refused]:
     """Name each arch that the target's compiler cannot build for."""
-    wrong = [arch for arch in archs if not _takes(target.gpu, target.version, target.toolkit, Archs([arch]))]
-    rest = Archs(arch for arch in archs if arch not in wrong)
+    objections = {arch: PLATFORMS[target.gpu].arch_objection(arch, target.version, target.toolkit) for arch in archs}
+    rest = Archs(arch for arch, objection in objections.items() if not objection)
     drop = [f'keep the usable rest: --arch "{rest}"'] if rest else []
-    problems = []
-    for arch in wrong:
-        subject = f"{target} (from {target.version_from}) cannot build for {arch} (from {archs_from})"
-        if isinstance(arch, CudaArch) != (target.gpu == "cuda"):
-            other = (
-                "an NVIDIA arch, which needs --cuda"
-                if isinstance(arch, CudaArch)
-                else "an AMD arch, which needs --rocm"
-            )
-            problems.append(
-                Refused(f"{subject}: it is {other}", hints=["install for each kind of GPU by itself", *drop])
-            )
-        elif not isinstance(arch, CudaArch):
-            problems.append(Refused(f"{subject}: its hipcc does not know it", hints=["use a newer ROCm", *drop]))
-        elif releases := cuda_releases_with(arch):
-            nearest = releases.rpartition("=")[2]
-            problems.append(Refused(f"{subject}: it needs CUDA {releases}", hints=[f"use --cuda {nearest}", *drop]))
-        else:
-            problems.append(
-                Refused(f"{subject}: no CUDA release is known to have it", hints=["check its spelling", *drop])
-            )
-    return problems
-
-
-def _takes(gpu: Gpu, version: Version, toolkit: Toolkit | None, archs: Archs) -> bool:
-    listed = toolkit.archs if toolkit else ()
-    if gpu == "rocm":
-        return not archs.cuda and all(not listed or arch.base in listed for arch in archs.rocm)
-    for arch in archs.cuda:
-        releases = cuda_releases_with(arch)
-        # For an arch that is newer than our table, the compiler's own word counts.
-        unheard_of = not cuda_releases_with(CudaArch(arch.major, arch.minor))
-        if not (version.matches(releases) if releases else unheard_of and arch.base in listed):
-            return False
-    return not archs.rocm
+    subject = f"{target} (from {target.version_from}) cannot build for"
+    return [
+        Refused(f"{subject} {arch} (from {archs_from}): {objection[0]}", hints=[objection[1], *drop])
+        for arch, objection in objections.items()
+        if objection
+    ]
 
 
 def _release(
-    settings: Settings, machine: Machine, gpus: Sequence[Gpu], torch: Torch | None, installed: Mapping[str, Package]
+    settings: Settings,
+    machine: Machine,
+    toolchains: InstalledToolchains,
+    gpus: Sequence[Gpu],
+    torch: Torch | None,
+    installed: Mapping[str, Package],
 ) -> tuple[Gpu, Version, str]:
-    kinds: tuple[Gpu, ...] = ("cuda", "rocm")
-    for gpu in kinds:
+    for gpu in PLATFORMS:
         if named := getattr(settings, gpu):
             return gpu, Version(named), settings.given_by[gpu]
-    for gpu in kinds:
-        if torch and (own := getattr(torch, gpu)):
-            return gpu, Version(Version(own).series), f"torch {torch.version}"
+    if torch and torch.gpu:
+        return torch.gpu, Version(Version(torch.gpu_version).series), f"torch {torch.version}"
     if len(gpus) > 1 and settings.arch:
-        gpus = ["rocm" if _parse(settings.arch, settings.given_by["arch"], machine).rocm else "cuda"]
+        gpus = ["rocm" if read_archs(settings.arch, settings.given_by["arch"], machine).rocm else "cuda"]
     for gpu in gpus:
         for package in installed.values():
             if package.gpu == gpu and package.toolkit and not getattr(settings, f"{gpu}_home"):
                 return gpu, Version(package.toolkit), f"{package.name} in the prefix"
-    found = [(how, toolkit) for gpu in gpus for how, toolkit in machine.toolkits(gpu).items()]
+    found = [(how, toolkit) for gpu in gpus for how, toolkit in toolchains.toolkits(gpu).items()]
     # A numbered folder is nobody's default, but a variable, PATH or the plain link is.
     defaults = {toolkit.gpu: (how, toolkit) for how, toolkit in reversed(found) if not how[-1].isdigit()}
     choices = list(defaults.values()) or found
@@ -140,7 +113,7 @@ def _release(
     )
 
 
-def _parse(text: str, where: str, machine: Machine) -> Archs:
+def read_archs(text: str, where: str, machine: Machine) -> Archs:
     archs: Archs = values.read(
         lambda value: parse_archs(value, cmake=where == "CUDAARCHS", native=lambda: machine.gpus), text, where=where
     )
@@ -149,8 +122,10 @@ def _parse(text: str, where: str, machine: Machine) -> Archs:
 
 def _chosen_archs(settings: Settings, machine: Machine, gpu: Gpu) -> Iterator[tuple[Archs, str]]:
     given = {settings.given_by.get("arch", ""): settings.arch}
-    for where, text in (given | {name: settings.environ.get(name, "") for name in _ARCH_VARIABLES[gpu]}).items():
-        yield _parse(text, where, machine), where
+    for where, text in (
+        given | {name: settings.environ.get(name, "") for name in PLATFORMS[gpu].arch_variables}
+    ).items():
+        yield read_archs(text, where, machine), where
     yield Archs(getattr(machine.gpus, gpu)), "the GPUs present"
 
 
@@ -161,8 +136,8 @@ def _default_archs(
         listed = stack_set(stack, gpu, version).arch
         if text := listed.get(cpu) if isinstance(listed, dict) else listed:
             return parse_archs(text), f"the stack {stack.name}"
-    archs = parse_archs(pytorch_cuda_archs(version, cpu) if gpu == "cuda" else PYTORCH_ROCM_ARCHS)
-    known = Archs(arch for arch in archs if _takes(gpu, version, toolkit, Archs([arch])))
+    archs = parse_archs(PLATFORMS[gpu].default_archs(version, cpu))
+    known = Archs(arch for arch in archs if not PLATFORMS[gpu].arch_objection(arch, version, toolkit))
     if not known:
         raise Refused(
             f"there is no default arch list for {gpu} {version} on {cpu}", hints=["name the archs with --arch"]

@@ -6,13 +6,13 @@ passed variable is a secret unless it is plainly a build setting, and a secret i
 
 from __future__ import annotations
 
-import hashlib
 import hmac
 import os
 import re
 from collections.abc import Callable, Iterator
 from urllib.parse import unquote
 
+from ..model.digests import text_digest
 from ..model.redaction import redact
 
 _SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|COOKIE|API_?KEY|(^|_)(KEY|PAT|PASS|PW|PIN|AUTH)$")
@@ -41,8 +41,7 @@ def secret_texts(name: str, value: str) -> Iterator[str]:
 
 
 def key_input(value: str, *, secret: bool, salt: Callable[[], bytes]) -> str:
-    data = os.fsencode(value)
-    return f"salted {hmac.digest(salt(), data, 'sha256').hex()[:32]}" if secret else hashlib.sha256(data).hexdigest()
+    return f"salted {hmac.digest(salt(), os.fsencode(value), 'sha256').hex()[:32]}" if secret else text_digest(value)
 
 
 def _inner_secrets(value: str) -> Iterator[str]:

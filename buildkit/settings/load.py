@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 import platformdirs
 
-from ..model.documents import MAX_DOCUMENT_BYTES, check_schema, read_toml
+from ..model.documents import MAX_DOCUMENT_BYTES, check_format, read_toml
 from ..model.errors import Refused, suggest
 from ..model.version import canonical_name
 from . import values
@@ -64,6 +64,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     """For each setting that is not at its default, the flag, variable or file that set it."""
     warnings: list[str] = []
     """About tables that look as if they were meant for buildkit, and are not read."""
+
+    @property
+    def own_folders(self) -> list[Path]:
+        """The folders that buildkit writes to, which may lie within a source or a site's package."""
+        return [self.prefix, self.cache_dir, self.build_dir]
 
 
 _PATHS = ("prefix", "cache-dir", "build-dir", "cuda-home", "rocm-home", "sources", "signing-key")
@@ -204,7 +209,7 @@ def _top_level(file: Path, warnings: list[str]) -> Iterator[tuple[str, Any]]:
         document = tools.get("buildkit", {}) if isinstance(tools, dict) else {}
         if not isinstance(document, dict):
             raise Refused(f"{file}: tool.buildkit: expected a table")
-    check_schema(document, where=str(file))
+    check_format(document.get("schema", 1), str(file))
     seen = set()
     for name, value in document.items():
         key = canonical_name(name)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 
 import msgspec
 
+from ..drafts import replacing
 from ..model.documents import read_document
 from ..model.pins import Table
 
@@ -41,10 +41,8 @@ class Lock(Table, frozen=True, kw_only=True):
     """As in `cuda 12.8`."""
     packages: list[LockedPackage] = msgspec.field(default_factory=list, name="package")
 
-    def digest(self, name: str, url: str, tag: str = "") -> str:
-        """Return what was locked for a source in any version, or nothing."""
-        files = (file for package in self.packages if package.name == name for file in package.files)
-        return next((file.digest for file in files if (file.url, file.tag) == (url, tag)), "")
+    def versions(self, name: str) -> list[str]:
+        return [package.version for package in self.packages if package.name == name]
 
 
 def lock_path(project_file: Path | None) -> Path:
@@ -59,6 +57,5 @@ def write_lock(path: Path, lock: Lock) -> None:
     import tomli_w
 
     text = "# Written by `buildkit lock`.\n" + tomli_w.dumps(msgspec.to_builtins(lock))
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    draft.write_text(text, encoding="utf-8")
-    draft.replace(path)
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")

@@ -81,6 +81,24 @@ class ProjectTables(msgspec.Struct, kw_only=True):
     external: dict[str, External] = {}
     stacks: dict[str, Stack] = {}
 
+    def table(self, name: str) -> Adjustment:
+        """Return all that the project says of a package: its `[package.NAME]`, laid over its `[recipes.NAME]`."""
+        upper, lower = self.package.get(name), self.recipes.get(name)
+        if not (upper and lower):
+            return upper or lower or Adjustment()
+        source = upper if upper.has_source else lower
+        return msgspec.structs.replace(
+            upper,
+            **{field: getattr(source, field) for field in ("url", "sha256", "git", "commit", "tag", "path")},
+            version=source.version,
+            patches=[*lower.patches, *upper.patches],
+            arch=upper.arch or lower.arch,
+            env=lower.env | upper.env,
+            exclude=[*lower.exclude, *upper.exclude],
+            network=lower.network if upper.network is None else upper.network,
+            arch_flags=upper.arch_flags or lower.arch_flags,
+        )
+
     def add(self, key: str, value: Any, *, file: Path) -> None:
         """Read one top-level key of a file."""
         if key == "packages":

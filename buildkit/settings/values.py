@@ -104,7 +104,7 @@ def names(value: Any) -> list[str]:
 
 def requirements(value: Any) -> list[str]:
     """Read packages. A comma or a space that belongs to a version range does not separate."""
-    return items(value, separator=r"(?<![=<>@,;\s])[,;\s]+(?=[A-Za-z]|$)|^[,;\s]+")
+    return items(value, separator=r"(?<![=<>,;\s])[,;\s]+(?=[A-Za-z]|$)|^[,;\s]+")
 
 
 def mapping(value: Any) -> dict[str, str]:

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from ..model.build_tree import TREE_MARK
 from ..model.digests import file_digest
 
 PARTS = {
@@ -24,11 +25,10 @@ PARTS = {
     "sccache": ("**/*", r"(.)/(.)/\1\2[0-9a-f]{62}|preprocessor/(.)/(.)/(.)/\3\4\5[0-9a-f]{61}"),
     "ccache": ("?/?/**/*", r"([0-9a-f]/){2,4}[0-9a-v]{28,40}(_?[0-9]*[RMW]|_[0-9a-f]+|-[0-9]+\.[a-z]+)?"),
     "farm": ("*/client", r"[0-9]+/client"),
-    "probes": ("*", r"[0-9a-f]{32}(\.[0-9]+)?"),
+    "probes": ("*", r"\.?[0-9a-f]{32}(\.[0-9a-f]+)?"),
 }
 """Each folder of the cache, with a glob that finds its items and the pattern that their paths must match."""
 
-TREE_MARK = ".buildkit-tree"
 _SCRATCH_CONTENT = r"files|old|manifest\.json|provenance\.json|[0-9]+|[0-9a-f]{16}"
 
 

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import msgspec
 
-from ..model.errors import Refused
+from ..model.documents import Versioned, check_format
 
 T = TypeVar("T")
 MAX_RECORD_BYTES = 256 * 1024**2
@@ -19,10 +19,6 @@ MAX_RECORD_BYTES = 256 * 1024**2
 
 class Unreadable(Exception):
     """A record is not as it was written. The text says how."""
-
-
-class _Versioned(msgspec.Struct):
-    schema: int
 
 
 def encode_record(record: msgspec.Struct) -> bytes:
@@ -40,13 +36,7 @@ def read_record(path: Path, kind: type[T]) -> T:
     try:
         # A later format may be checksummed in another way, so the version counts before the checksum.
         if not data.startswith(b'"schema":1,', start):
-            schema = msgspec.json.decode(data, type=_Versioned).schema
-            if schema > 1:
-                raise Refused(
-                    f"{path} has format version {schema}, and this buildkit reads version 1",
-                    details=["It was left as it is."],
-                    hints=["upgrade buildkit"],
-                )
+            check_format(max(msgspec.json.decode(data, type=Versioned).schema, 1), str(path))
         if data[:start] != _head(memoryview(data)[start:]):
             raise Unreadable("its checksum is wrong")
         return msgspec.json.decode(data, type=kind)

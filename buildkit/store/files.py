@@ -7,37 +7,18 @@ import fcntl
 import hashlib
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ..model.records import Entry
 from .artifact import Artifact, DamagedArtifact
-
-if TYPE_CHECKING:
-    from concurrent.futures import Future
 
 CHUNK_BYTES = 1024**2
 """A file above this size is streamed, and worth a thread."""
 
 _FICLONE = 0x40049409
 _SIGNS_OF_DAMAGE = {errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EIO}
-
-
-@contextmanager
-def threads() -> Iterator[Callable[[Callable[[], object]], None]]:
-    """Yield a function that starts a job. The block ends when all have, with the first error of any."""
-    from concurrent.futures import ThreadPoolExecutor
-
-    jobs: list[Future[object]] = []
-    pool = ThreadPoolExecutor(8)
-    try:
-        yield lambda job: jobs.append(pool.submit(job))
-        for job in jobs:
-            job.result()
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 @contextmanager

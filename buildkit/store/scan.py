@@ -12,8 +12,9 @@ from msgspec.structs import replace
 
 from ..model.digests import file_digest
 from ..model.records import Entry
+from ..threads import side_by_side
 from .checksummed import Unreadable
-from .files import CHUNK_BYTES, new_file, threads, write_all
+from .files import CHUNK_BYTES, new_file, write_all
 from .relocate import MAX_TEXT_BYTES, BuildFolders
 
 
@@ -29,7 +30,7 @@ def scan(root: Path, built_in: BuildFolders) -> list[Entry]:
     def add_large(entry: Entry) -> None:
         entries.append(replace(entry, sha256=file_digest(f"{root}/{entry.path}")))
 
-    with threads() as start:
+    with side_by_side() as start:
         folders = [("", False)]
         while folders:
             folder, closed = folders.pop()

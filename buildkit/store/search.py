@@ -16,10 +16,10 @@ from .files import CHUNK_BYTES
 
 def files_holding(root: Path, entries: Iterable[Entry], secrets: Collection[bytes]) -> list[str]:
     """Return their paths. Wheels, other zip files and gzip files are searched inside as well."""
-    return [entry.path for entry in entries if entry.kind == "file" and _file_holds(root / entry.path, secrets)]
+    return [entry.path for entry in entries if entry.kind == "file" and file_holds(root / entry.path, secrets)]
 
 
-def _file_holds(path: Path, secrets: Collection[bytes]) -> bool:
+def file_holds(path: Path, secrets: Collection[bytes]) -> bool:
     with path.open("rb") as file:
         magic = file.read(2)
         file.seek(0)

@@ -19,9 +19,10 @@ from ..locks import NotWritable, lock
 from ..model.errors import BuildError, BuildkitError, FetchError, Refused
 from ..model.records import Entry, Manifest, Package
 from ..model.report import Reporter
+from ..threads import side_by_side
 from .artifact import Artifact, DamagedArtifact, check_record, is_name
 from .checksummed import Unreadable, encode_record, read_record
-from .files import CHUNK_BYTES, check_file, move_or_remove, remove_tree, threads
+from .files import CHUNK_BYTES, check_file, move_or_remove, remove_tree
 from .provenance import UNSIGNED, Provenance, combined, read_provenance, write_provenance
 from .runs import Run, pinned
 
@@ -167,16 +168,23 @@ class Store:
             with suppress(OSError):  # pruning takes what is left
                 remove_tree(folder)
 
-    def link_into(self, artifact: Artifact, view: Path) -> None:
-        """Check an artifact, and show its files in a folder that merges several."""
-        from .view import link_into
-
-        self.check(artifact)
-        link_into(artifact, view.absolute())
+    @contextmanager
+    def without(self, artifacts: Sequence[Artifact]) -> Iterator[None]:
+        """Hide some artifacts, so that they are built again. Each comes back unless a new one is there."""
+        with self.scratch() as aside:
+            places = {artifact.root.parent: aside / str(number) for number, artifact in enumerate(artifacts)}
+            try:
+                for place, hidden in places.items():
+                    place.rename(hidden)
+                yield
+            finally:
+                for place, hidden in places.items():
+                    if not place.exists():
+                        hidden.rename(place)
 
     def check(self, artifact: Artifact) -> None:
         """Raise DamagedArtifact unless every file and link is as it was stored."""
-        with threads() as start:
+        with side_by_side() as start:
             for entry in artifact.manifest.entries:
                 if entry.kind == "link":
                     link = artifact.root / entry.path

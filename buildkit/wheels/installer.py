@@ -1,9 +1,8 @@
-"""Drive pip or uv for another interpreter: the environment's own pip, else uv on PATH, else buildkit's pip."""
+"""Drive buildkit's own pip for another interpreter, which need not have one."""
 
 from __future__ import annotations
 
 import shlex
-import shutil
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -31,11 +30,7 @@ class Installer:
     def __init__(self, python: Python, env: Mapping[str, str]) -> None:
         self._python = python
         self._env = {**env, "PYTHONDONTWRITEBYTECODE": "1", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
-        own_pip = any(Path(folder, "pip", "__main__.py").is_file() for folder in python.site_packages)
-        self._uv = None if own_pip else shutil.which("uv", path=env.get("PATH", ""))
-        self._pip = [python.executable, "-m", "pip"]
-        if not own_pip:
-            self._pip = [sys.executable, "-m", "pip", "--python", python.executable]
+        self._pip = [sys.executable, "-m", "pip", "--python", python.executable]
 
     def check(self) -> None:
         executable = self._python.executable
@@ -45,35 +40,31 @@ class Installer:
                 f"cannot write to the environment of {executable}", hints=["choose one with --python", _EXPORT]
             )
         if status == _MANAGED and not self._may_break_system():
-            variable = f"{'UV' if self._uv else 'PIP'}_BREAK_SYSTEM_PACKAGES"
             raise Refused(
                 f"the packages of {executable} are managed by the system",
                 hints=[
                     "use a virtual environment, with --python",
-                    f"in an image of your own, set {variable}=1",
+                    "in an image of your own, set PIP_BREAK_SYSTEM_PACKAGES=1",
                     _EXPORT,
                 ],
             )
 
     def install(self, wheels: Sequence[Path], *, target: Path | None = None) -> None:
         """Install into the environment, or into the folder `target`."""
-        flags = ["--reinstall", "--offline", "--no-cache"] if self._uv else ["--force-reinstall", "--no-cache-dir"]
+        flags = ["--force-reinstall", "--no-cache-dir"]
         flags += ["--target", str(target), "--no-compile"] if target else []
         self._run("install", "--no-deps", "--no-index", *flags, *(str(wheel.absolute()) for wheel in wheels))
 
     def uninstall(self, names: Sequence[str]) -> None:
-        self._run("uninstall", *([] if self._uv else ["--yes"]), *names)
+        self._run("uninstall", "--yes", *names)
 
     def command(self, *arguments: str) -> str:
         """Return an install command for the user to paste."""
-        return shlex.join([*self._argv("install"), *arguments])
-
-    def _argv(self, verb: str) -> list[str]:
-        return [self._uv, "pip", verb, "--python", self._python.executable] if self._uv else [*self._pip, verb]
+        return shlex.join([*self._pip, "install", *arguments])
 
     def _run(self, verb: str, *arguments: str) -> None:
-        # From the root folder, so that neither a stray pip.py nor a project's uv settings take part.
-        argv = [*self._argv(verb), *arguments]
+        # From the root folder, so that no stray pip.py takes part.
+        argv = [*self._pip, verb, *arguments]
         result = subprocess.run(
             argv, env=self._env, cwd="/", stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
         )
@@ -81,7 +72,7 @@ class Installer:
             from ..model.redaction import redact
 
             raise BuildkitError(
-                f"{'uv' if self._uv else 'pip'} could not {verb} in the environment of {self._python.executable}",
+                f"pip could not {verb} in the environment of {self._python.executable}",
                 details=redact(result.stderr or result.stdout).strip().splitlines()[-15:],
                 hints=["repair that and run the command again: nothing has to be rebuilt"],
             )
@@ -89,7 +80,7 @@ class Installer:
     def _may_break_system(self) -> bool:
         """Ask the installer itself, since the permission can come from its variables or any of its files."""
         dry = subprocess.run(
-            [*self._argv("uninstall"), *([] if self._uv else ["--yes"]), "buildkit-names-no-such-package"],
+            [*self._pip, "uninstall", "--yes", "buildkit-names-no-such-package"],
             env=self._env,
             cwd="/",
             capture_output=True,

@@ -13,7 +13,8 @@ from pathlib import Path
 
 import msgspec
 
-from ..model.errors import Refused
+from ..drafts import replacing
+from ..model.documents import check_format
 from ..model.target import Python
 
 _FILE = "buildkit.json"
@@ -49,11 +50,7 @@ def read_provenance(folder: Path) -> WheelProvenance | None:
         provenance = msgspec.json.decode((folder / _FILE).read_bytes(), type=WheelProvenance)
     except (OSError, msgspec.DecodeError):
         return None
-    if provenance.schema > 1:
-        raise Refused(
-            f"{folder / _FILE} has format version {provenance.schema}, and this buildkit reads version 1",
-            hints=["upgrade buildkit"],
-        )
+    check_format(provenance.schema, str(folder / _FILE))
     return provenance
 
 
@@ -88,6 +85,5 @@ def fingerprint(wheel: Path) -> str:
 
 def _replace(path: Path, content: bytes) -> None:
     # Never in place: uv and copied environments share files through hard links.
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    draft.write_bytes(content)
-    draft.replace(path)
+    with replacing(path) as draft:
+        draft.write_bytes(content)

@@ -13,39 +13,59 @@ from buildkit import FetchError, Origin
 if TYPE_CHECKING:
     import requests
 
+    from .simple_index import Listed
+
 
 class PyPI(Origin):
     name = "pypi"
 
     def urls(self, locator: str, *, session: requests.Session) -> Iterator[str]:
-        from packaging.utils import canonicalize_name
-
-        from .simple_index import default_index, find_file
-
         project, _, filename = locator.partition("/")
         if not filename:
             raise FetchError("write it as pypi:NAME/FILE")
-        config = pip_config()
-        if cert := config.get("cert"):
-            session.verify = os.path.expanduser(cert)
-        if proxy := config.get("proxy"):
-            session.proxies = {"http": proxy, "https": proxy}
-        pages = config.get("find-links", "").split()
-        if config.get("no-index", "").lower() not in ("1", "true", "yes", "on"):
-            indexes = [config.get("index-url") or default_index(), *config.get("extra-index-url", "").split()]
-            pages += [f"{index.rstrip('/')}/{canonicalize_name(project)}/" for index in indexes]
-        problems = []
-        for page in pages:
-            try:
-                yield find_file(page, filename, session)
-            except FetchError as error:
-                problems.append(f"{page}: {error.message}")
-        if len(problems) == len(pages):
+        problems: list[str] = []
+        found = False
+        for page, files in _listings(project, session, problems):
+            if filename in files:
+                found = True
+                yield files[filename].url
+            else:
+                problems.append(f"{page}: the file is not listed")
+        if not found:
             raise FetchError("no index of pip's configuration has it", details=problems)
+
+    def files(self, project: str, *, session: requests.Session) -> dict[str, str]:
+        problems: list[str] = []
+        listings = [files for _, files in _listings(project, session, problems)]
+        if not listings:
+            raise FetchError(f"no index of pip's configuration has {project}", details=problems)
+        return {f"{project}/{name}": file.sha256 for files in reversed(listings) for name, file in files.items()}
+
+
+def _listings(project: str, session: requests.Session, problems: list[str]) -> Iterator[tuple[str, dict[str, Listed]]]:
+    """Yield each page that pip would read, with its files. Say in `problems` why a page is left out."""
+    from packaging.utils import canonicalize_name
+
+    from .simple_index import default_index, list_files
+
+    config = pip_config()
+    if cert := config.get("cert"):
+        session.verify = os.path.expanduser(cert)
+    if proxy := config.get("proxy"):
+        session.proxies = {"http": proxy, "https": proxy}
+    pages = config.get("find-links", "").split()
+    if config.get("no-index", "").lower() not in ("1", "true", "yes", "on"):
+        indexes = [config.get("index-url") or default_index(), *config.get("extra-index-url", "").split()]
+        pages += [f"{index.rstrip('/')}/{canonicalize_name(project)}/" for index in indexes]
+    for page in pages:
+        try:
+            yield page, list_files(page, session)
+        except FetchError as error:
+            problems.append(f"{page}: {error.message}")
 
 
 def pip_config() -> dict[str, str]:
-    """Read pip's files and variables in pip's order. pip itself may be absent, as in an environment made by uv."""
+    """Read pip's files and variables in pip's order."""
     import configparser
 
     env = os.environ

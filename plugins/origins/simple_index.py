@@ -1,52 +1,68 @@
-"""Find one file on a page of a Python package index. unearth parses the page; buildkit's session gets it."""
+"""List the files on a page of a Python package index."""
 
 from __future__ import annotations
 
 import os
 import time
 from pathlib import Path
-from urllib.parse import urlsplit
+from typing import NamedTuple
+from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
 import requests
-from unearth import Link, PackageFinder
-from unearth.collector import IndexPage, parse_html_page, parse_json_response
+from mousebender import simple
 
 from buildkit import FetchError
 
 _MAX_PAGE_BYTES = 64 * 1024**2
-_ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"
+
+
+class Listed(NamedTuple):
+    url: str
+    sha256: str
 
 
 def default_index() -> str:
-    return PackageFinder().sources[0]["url"]
+    from pip._internal.models.index import PyPI
+
+    return PyPI.simple_url
 
 
-def find_file(location: str, filename: str, session: requests.Session) -> str:
-    """Return the URL of a file that a page or a local folder lists."""
-    link = Link(location) if "://" in location else Link.from_path(os.path.abspath(os.path.expanduser(location)))
-    if link.is_file and (link.file_path / filename).is_file():
-        return (link.file_path / filename).as_uri()
+def list_files(location: str, session: requests.Session) -> dict[str, Listed]:
+    """Return what a page or a local folder lists, by file name."""
     try:
-        page = _local_page(link.file_path) if link.is_file else _remote_page(location, session)
-        links = parse_json_response(page) if "json" in page.content_type else parse_html_page(page)
-        found = next((each for each in links if each.filename == filename), None)
+        if urlsplit(location).scheme in ("", "file"):
+            path = unquote(urlsplit(location).path) if "://" in location else os.path.expanduser(location)
+            return _local_files(Path(path).absolute())
+        # As in pip, the index's login also serves for files on the same server.
+        files = _parse(*_remote_page(location, session)).items()
+        return {name: Listed(_with_login(url, location), sha256) for name, (url, sha256) in files if url[:5] != "file:"}
     except Exception as error:  # whatever is wrong with one index, the next may have the file
         raise FetchError(getattr(error, "strerror", None) or str(error)) from error
-    if found is None or (found.is_file and not link.is_file):
-        raise FetchError("the file is not listed")
-    # As in pip, the index's login also serves for files on the same server.
-    url, server = urlsplit(found.url_without_fragment), urlsplit(location)
-    if (url.scheme, url.netloc) == (server.scheme, server.netloc.rpartition("@")[2]):
-        url = url._replace(netloc=server.netloc)
-    return url.geturl()
 
 
-def _local_page(path: Path) -> IndexPage:
-    path = path / "index.html" if path.is_dir() else path
-    return IndexPage(Link.from_path(path), path.read_bytes(), "utf-8", "text/html")
+def _local_files(path: Path) -> dict[str, Listed]:
+    page = path / "index.html" if path.is_dir() else path
+    files = {file.name: Listed(file.as_uri(), "") for file in path.glob("*") if file.is_file()}
+    if page.exists() or not path.exists():
+        files = _parse(page.as_uri(), page.read_bytes(), "text/html") | files
+    return files
 
 
-def _remote_page(url: str, session: requests.Session) -> IndexPage:
+def _parse(url: str, content: bytes, content_type: str) -> dict[str, Listed]:
+    kind = simple.ACCEPT_JSON_V1 if "json" in content_type else "text/html"
+    return {
+        file["filename"]: Listed(urldefrag(urljoin(url, file["url"])).url, file["hashes"].get("sha256", ""))
+        for file in simple.parse_project_details(content.decode(errors="replace"), kind, "")["files"]
+    }
+
+
+def _with_login(url: str, index: str) -> str:
+    parts, server = urlsplit(url), urlsplit(index)
+    same = (parts.scheme, parts.netloc) == (server.scheme, server.netloc.rpartition("@")[2])
+    return parts._replace(netloc=server.netloc).geturl() if same else url
+
+
+def _remote_page(url: str, session: requests.Session) -> tuple[str, bytes, str]:
     for pause_seconds in (0.5, 2):
         try:
             return _get(url, session)
@@ -55,8 +71,8 @@ def _remote_page(url: str, session: requests.Session) -> IndexPage:
     return _get(url, session)
 
 
-def _get(url: str, session: requests.Session) -> IndexPage:
-    with session.get(url, headers={"Accept": _ACCEPT}, stream=True) as response:
+def _get(url: str, session: requests.Session) -> tuple[str, bytes, str]:
+    with session.get(url, headers={"Accept": simple.ACCEPT_SUPPORTED}, stream=True) as response:
         if not response.ok:
             passing = response.status_code >= 500 or response.status_code == 429
             raise (requests.HTTPError if passing else FetchError)(f"HTTP {response.status_code}")
@@ -65,4 +81,4 @@ def _get(url: str, session: requests.Session) -> IndexPage:
             content += chunk
             if len(content) > _MAX_PAGE_BYTES:
                 raise FetchError(f"the page is larger than the limit of {_MAX_PAGE_BYTES >> 20} MiB")
-        return IndexPage(Link(response.url), bytes(content), "utf-8", response.headers.get("Content-Type", ""))
+        return response.url, bytes(content), response.headers.get("Content-Type", "")

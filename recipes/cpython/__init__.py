@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from buildkit import Build, Option, Provides, Recipe, Spec, hookimpl
+from buildkit import Build, Option, Provides, Recipe, hookimpl
 
 # CPython leaves out, with a mere notice, each module whose library it cannot find, and adds each that it can.
 _REQUIRED = ("ssl", "_hashlib", "zlib", "bz2", "lzma", "ctypes", "sqlite3", "readline", "curses")
@@ -16,9 +16,6 @@ class Cpython(Recipe):
     relocatable = False
     options = {"optimize": Option(default=False, help="profile-guided optimisation; builds several times as long")}
     provides = Provides(libraries=["python3"], programs=["python3", "pip3"])
-
-    def requires(self, spec: Spec) -> list[str]:
-        return ["openssl"]
 
     def build(self, build: Build) -> None:
         # sysconfig keeps the compilers that configure saw, for building extensions. So only make gets the cached one.

@@ -5,11 +5,9 @@ Each part has a pins file of its own, and no file belongs to two parts.
 
 from __future__ import annotations
 
-import msgspec
+from collections.abc import Sequence
 
-from buildkit import Build, Provides, Recipe, hookimpl
-
-from ..vendor import Vendor, stage_binaries
+from buildkit import Build, Provides, Recipe, Role, hookimpl
 
 _PROFILE = """\
 TOP = $(_HERE_)/..
@@ -23,22 +21,30 @@ LIBRARIES =+ $(_SPACE_) "-L$(TOP)/lib/stubs" "-L$(TOP)/lib"
 _CCCL_FOLDER = 'SYSTEM_INCLUDES += "-isystem" "$(TOP)/$(_TARGET_DIR_)/include/cccl" $(_SPACE_)\n'
 
 
-class Part(Vendor):
+class Part(Recipe):
     """A part of the toolkit."""
 
     gpus = ("cuda",)
-    role = "cuda-part"
+    role = Role.CUDA_PART
 
-    def __init__(self, name: str, summary: str, provides: Provides, *dependencies: str) -> None:
+    def __init__(
+        self,
+        name: str,
+        summary: str,
+        libraries: Sequence[str] = (),
+        headers: Sequence[str] = (),
+        *,
+        programs: Sequence[str] = (),
+        files: Sequence[str] = (),
+    ) -> None:
         self.name = name
         self.__doc__ = summary
-        self.provides = msgspec.structs.replace(provides, kernels=[])
+        self.provides = Provides(libraries=libraries, headers=headers, programs=programs, files=files, kernels=[])
         self.pins_file = f"{name}.pins.toml"
-        self.dependencies = dependencies
 
     def build(self, build: Build) -> None:
         # Only the driver's libraries need a stub: the others link against the real file.
-        stage_binaries(build, stubs=any("/stubs/" in file for file in self.provides.files))
+        build.vendor(stubs=any("/stubs/" in file for file in self.provides.files))
         if self.provides.programs:
             build.copy("bin/*", into="bin")
 
@@ -46,7 +52,7 @@ class Part(Vendor):
 class Nvcc(Part):
     """The part that compiles."""
 
-    role = "cuda-compiler"
+    role = Role.CUDA_COMPILER
 
     def build(self, build: Build) -> None:
         super().build(build)
@@ -57,74 +63,43 @@ class Nvcc(Part):
         (build.stage / "bin/nvcc.profile").write_text(_PROFILE + cccl)
 
 
-def _library(name: str, header: str) -> Provides:
-    return Provides(libraries=[name], headers=[header])
-
-
 @hookimpl
 def buildkit_recipes() -> list[Recipe]:
-    runtime = "cuda-runtime"
     return [
-        Nvcc(
-            "cuda-nvcc",
-            "NVIDIA's CUDA compiler.",
-            Provides(programs=["nvcc", "ptxas", "nvlink", "fatbinary"]),
-            runtime,
-        ),
+        Nvcc("cuda-nvcc", "NVIDIA's CUDA compiler.", programs=["nvcc", "ptxas", "nvlink", "fatbinary"]),
         Part(
-            runtime,
+            "cuda-runtime",
             "The CUDA runtime, shared and static, with its headers, Thrust and CUB.",
-            Provides(
-                libraries=["cudart"],
-                headers=["cuda_runtime.h", "cuda_fp16.h", "cuda.h"],
-                files=["lib/libcudart_static.a"],
-            ),
+            ["cudart"],
+            ["cuda_runtime.h", "cuda_fp16.h", "cuda.h"],
+            files=["lib/libcudart_static.a"],
         ),
         Part(
             "cuda-stubs",
             "A stand-in for the driver's library, to link against where there is no GPU.",
-            Provides(files=["lib/stubs/libcuda.so"]),
+            files=["lib/stubs/libcuda.so"],
         ),
-        Part(
-            "cublas",
-            "Dense linear algebra for NVIDIA GPUs.",
-            Provides(libraries=["cublas", "cublasLt"], headers=["cublas_v2.h", "cublasLt.h"]),
-            runtime,
-        ),
-        Part(
-            "cusparse",
-            "Sparse linear algebra for NVIDIA GPUs.",
-            _library("cusparse", "cusparse.h"),
-            runtime,
-            "nvjitlink",
-        ),
-        Part(
-            "cusolver",
-            "Factorisations and solvers for NVIDIA GPUs.",
-            _library("cusolver", "cusolverDn.h"),
-            "cublas",
-            "cusparse",
-        ),
-        Part("curand", "Random numbers for NVIDIA GPUs.", _library("curand", "curand.h"), runtime),
-        Part("cufft", "Fourier transforms for NVIDIA GPUs.", _library("cufft", "cufft.h"), runtime, "nvjitlink"),
-        Part("nvjitlink", "NVIDIA's run-time linker.", _library("nvJitLink", "nvJitLink.h")),
-        Part("nvrtc", "NVIDIA's run-time compiler.", _library("nvrtc", "nvrtc.h")),
-        Part("nvtx", "Annotations for NVIDIA's profilers.", Provides(headers=["nvtx3/nvToolsExt.h"])),
-        Part("cupti", "NVIDIA's interface for profilers.", _library("cupti", "cupti.h"), runtime),
+        Part("cublas", "Dense linear algebra for NVIDIA GPUs.", ["cublas", "cublasLt"], ["cublas_v2.h", "cublasLt.h"]),
+        Part("cusparse", "Sparse linear algebra for NVIDIA GPUs.", ["cusparse"], ["cusparse.h"]),
+        Part("cusolver", "Factorisations and solvers for NVIDIA GPUs.", ["cusolver"], ["cusolverDn.h"]),
+        Part("curand", "Random numbers for NVIDIA GPUs.", ["curand"], ["curand.h"]),
+        Part("cufft", "Fourier transforms for NVIDIA GPUs.", ["cufft"], ["cufft.h"]),
+        Part("nvjitlink", "NVIDIA's run-time linker.", ["nvJitLink"], ["nvJitLink.h"]),
+        Part("nvrtc", "NVIDIA's run-time compiler.", ["nvrtc"], ["nvrtc.h"]),
+        Part("nvtx", "Annotations for NVIDIA's profilers.", headers=["nvtx3/nvToolsExt.h"]),
+        Part("cupti", "NVIDIA's interface for profilers.", ["cupti"], ["cupti.h"]),
         Part(
             "nvml",
             "The header and the stub of the driver's management library.",
-            Provides(headers=["nvml.h"], files=["lib/stubs/libnvidia-ml.so"]),
+            headers=["nvml.h"],
+            files=["lib/stubs/libnvidia-ml.so"],
         ),
         Part(
-            "cuda-profiler-api",
-            "The header that starts and stops NVIDIA's profilers.",
-            Provides(headers=["cuda_profiler_api.h"]),
-            runtime,
+            "cuda-profiler-api", "The header that starts and stops NVIDIA's profilers.", headers=["cuda_profiler_api.h"]
         ),
         Part(
             "cuda-tools",
             "NVIDIA's programs that list, disassemble and prune device code.",
-            Provides(programs=["cuobjdump", "nvdisasm", "nvprune"]),
+            programs=["cuobjdump", "nvdisasm", "nvprune"],
         ),
     ]

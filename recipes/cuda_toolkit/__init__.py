@@ -7,23 +7,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from buildkit import Build, Option, Provides, Recipe, hookimpl
-
-from ..vendor import Vendor, stage_binaries
+from buildkit import Build, Option, Provides, Recipe, Role, hookimpl
 
 _PRUNED = ("libcublas*.a", "libcusparse*.a", "libcusolver_static.a", "libcurand*.a")
 
 
-class CudaToolkit(Vendor):
+class CudaToolkit(Recipe):
     """The CUDA compiler with the libraries that PyTorch builds against."""
 
     name = "cuda-toolkit"
     gpus = ("cuda",)
-    role = "cuda-toolkit"
-    dependencies = [
-        *("cuda-nvcc", "cuda-runtime", "cuda-stubs", "cuda-tools", "cuda-profiler-api"),
-        *("cublas", "cufft", "curand", "cusolver", "cusparse", "cupti", "nvjitlink", "nvml", "nvrtc", "nvtx"),
-    ]
+    role = Role.CUDA_TOOLKIT
     options = {
         "static": Option(default=False, help="also install the static libraries"),
         "prune": Option(default=False, help="install the static libraries with only the code that the archs need"),
@@ -40,7 +34,7 @@ class CudaToolkit(Vendor):
     )
 
     def build(self, build: Build) -> None:
-        stage_binaries(build)
+        build.vendor()
         build.copy("bin/*", into="bin")
         # Makefiles and torch's extensions look in $CUDA_HOME/lib64.
         (build.stage / "lib64").unlink(missing_ok=True)

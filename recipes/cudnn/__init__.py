@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from buildkit import Option, Provides, Recipe, hookimpl
-
-from ..vendor import Vendor
+from buildkit import Option, Provides, Recipe, Vendor, hookimpl
 
 
 class Cudnn(Vendor):
@@ -12,7 +10,6 @@ class Cudnn(Vendor):
 
     name = "cudnn"
     gpus = ("cuda",)
-    dependencies = ["cuda-runtime", "cublas"]
     options = {"static": Option(default=False, help="also install the static libraries, which NVIDIA's wheel lacks")}
     provides = Provides(
         libraries=["cudnn"],

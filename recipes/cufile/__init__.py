@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from buildkit import Provides, Recipe, hookimpl
-
-from ..vendor import Vendor
+from buildkit import Provides, Recipe, Vendor, hookimpl
 
 
 class Cufile(Vendor):
@@ -12,7 +10,6 @@ class Cufile(Vendor):
 
     name = "cufile"
     gpus = ("cuda",)
-    dependencies = ["cuda-runtime"]
     provides = Provides(
         libraries=["cufile"],
         headers=["cufile.h"],

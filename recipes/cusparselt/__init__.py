@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from buildkit import Option, Provides, Recipe, hookimpl
-
-from ..vendor import Vendor
+from buildkit import Option, Provides, Recipe, Vendor, hookimpl
 
 
 class Cusparselt(Vendor):
@@ -12,7 +10,6 @@ class Cusparselt(Vendor):
 
     name = "cusparselt"
     gpus = ("cuda",)
-    dependencies = ["cuda-runtime", "cusparse"]
     options = {"static": Option(default=False, help="also install the static library, which NVIDIA's wheel lacks")}
     provides = Provides(
         libraries=["cusparseLt"],

@@ -42,7 +42,7 @@ class Flashinfer(Recipe):
         if not spec.options["aot"]:
             return []
         nvrtc = ["nvrtc"] if {"gemm", "moe"} & set(spec.options["kernels"]) else []
-        return ["flashinfer-tools", "cuda-stubs", *spec.facts["parts"], *nvrtc]
+        return [*super().build_requires(spec), *spec.facts["parts"], *nvrtc]
 
     def refusals(self, spec: Spec) -> list[str]:
         if not spec.options["aot"]:

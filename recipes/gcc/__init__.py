@@ -10,7 +10,7 @@ import re
 import shutil
 from pathlib import Path
 
-from buildkit import Build, Provides, Recipe, hookimpl
+from buildkit import Build, Provides, Recipe, Role, hookimpl
 
 _PROGRAMS = ("gcc", "g++", "ar", "ranlib", "nm")
 _UNUSED_IN_SYSROOT = ("etc", "sbin", "usr/bin", "usr/sbin", "usr/libexec", "usr/share", "lib64/gconv", "lib64/locale")
@@ -20,7 +20,7 @@ class Gcc(Recipe):
     """The GNU C and C++ compilers, as conda-forge builds them."""
 
     name = "gcc"
-    role = "host-compiler"
+    role = Role.HOST_COMPILER
     provides = Provides(programs=_PROGRAMS)
 
     def build(self, build: Build) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from buildkit import Build, Provides, Recipe, Spec, hookimpl
+from buildkit import Build, Provides, Recipe, hookimpl
 
 _LEFT_OUT = ("intel", "radeon", "nouveau", "vmwgfx", "freedreno", "vc4", "etnaviv", "man-pages", "valgrind")
 
@@ -16,9 +16,6 @@ class Libdrm(Recipe):
         libraries=["drm", "drm_amdgpu"],
         files=["include/xf86drm.h", "include/libdrm/amdgpu.h", "share/libdrm/amdgpu.ids"],
     )
-
-    def build_requires(self, spec: Spec) -> list[str]:
-        return ["meson"]
 
     def build(self, build: Build) -> None:
         build.meson("-Damdgpu=enabled", "-Dtests=false", *(f"-D{part}=disabled" for part in _LEFT_OUT))

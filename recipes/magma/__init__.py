@@ -25,13 +25,10 @@ class Magma(Recipe):
     def provides_for(self, spec: Spec) -> Provides:
         libraries = ["magma", *(["magma_sparse"] if spec.options["sparse"] else [])]
         static = [f"lib/lib{name}.a" for name in libraries if spec.options["static"]]
-        return Provides(libraries=libraries, headers=self.provides.headers, files=static, env=self.provides.env)
+        return self.provides.replace(libraries=libraries, files=static)
 
     def requires(self, spec: Spec) -> list[str]:
-        return [*(["cuda-runtime", "cublas", "cusparse"] if spec.cuda else []), *blas.requires(spec)]
-
-    def build_requires(self, spec: Spec) -> list[str]:
-        return ["cuda-profiler-api"] if spec.cuda and spec.options["sparse"] else []
+        return [*super().requires(spec), *blas.requires(spec)]
 
     def refusals(self, spec: Spec) -> list[str]:
         return blas.refusals(spec)
@@ -63,12 +60,8 @@ class Magma(Recipe):
             objects = sorted(path.relative_to(build.work) for path in build.work.glob(f"CMakeFiles/{name}.dir/**/*.o"))
             (build.stage / f"lib/lib{name}.a").unlink(missing_ok=True)
             build.run("ar", "qcsD", build.stage / f"lib/lib{name}.a", *objects, cwd=build.work)
-        (build.stage / "lib/pkgconfig").mkdir(exist_ok=True)
-        (build.stage / "lib/pkgconfig/magma.pc").write_text(
-            f"prefix=${{pcfiledir}}/../..\n\nName: magma\nDescription: {self.summary}\nVersion: {build.spec.version}\n"
-            f"Libs: -L${{prefix}}/lib {' '.join(f'-l{name}' for name in reversed(libraries))}\n"
-            f"Cflags: -I${{prefix}}/include -DADD_{'' if build.spec.cuda else ' -D__HIP_PLATFORM_AMD__'}\n"
-        )
+        cflags = ["-DADD_", *(["-D__HIP_PLATFORM_AMD__"] if build.spec.rocm else [])]
+        build.pkg_config(*reversed(libraries), cflags=cflags)
 
 
 @hookimpl

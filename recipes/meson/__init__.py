@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from buildkit import Build, Provides, Recipe, hookimpl
+from buildkit import Build, Provides, Recipe, Role, hookimpl
 
 _PROGRAM = """\
 #!/usr/bin/env python3
@@ -21,7 +21,7 @@ class Meson(Recipe):
     """The Meson build system."""
 
     name = "meson"
-    role = "meson"
+    role = Role.BUILD_TOOL
     provides = Provides(programs=["meson"])
 
     def build(self, build: Build) -> None:

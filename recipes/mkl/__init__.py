@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from buildkit import Option, Provides, Recipe, hookimpl
-
-from ..vendor import Vendor
+from buildkit import Option, Provides, Recipe, Vendor, hookimpl
 
 
 class Mkl(Vendor):

@@ -7,13 +7,11 @@ flags that they need.
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
-import msgspec
+from buildkit import Build, BuildError, Option, Provides, Recipe, Spec, hookimpl
 
-from buildkit import Build, Option, Provides, Recipe, Spec, hookimpl
-
-from ..vendor import stage_binaries
 from . import kernels
 
 _STATIC_LIBRARY = "lib/libnccl_static.a"
@@ -43,12 +41,9 @@ class Nccl(Recipe):
         },
     )
 
-    def requires(self, spec: Spec) -> list[str]:
-        return ["cuda-runtime"]
-
     def provides_for(self, spec: Spec) -> Provides:
         files = ["lib/pkgconfig/nccl.pc", *([_STATIC_LIBRARY] if spec.options["static"] else [])]
-        return msgspec.structs.replace(self.provides, files=files)
+        return self.provides.replace(files=files)
 
     def refusals(self, spec: Spec) -> list[str]:
         reasons = kernels.mistakes(spec.options["kernels"])
@@ -67,8 +62,8 @@ class Nccl(Recipe):
 
     def build(self, build: Build) -> None:
         if build.spec.prebuilt:
-            stage_binaries(build)
-            _describe_for_pkg_config(build)
+            build.vendor()
+            build.pkg_config("nccl")
             return
         variables: dict[str, str | Path] = {
             "CUDA_HOME": build.cuda.root,
@@ -78,7 +73,7 @@ class Nccl(Recipe):
             "ONLY_FUNCS": kernels.pattern(build.options["kernels"]),
             "BUILDDIR": build.work,
             "PREFIX": build.stage,
-            **_without_header_scans(build.source),
+            **_without_header_scans(build),
         }
         build.make("src.install", variables=variables)
         if not build.options["static"]:
@@ -86,14 +81,13 @@ class Nccl(Recipe):
         build.copy("LICENSE.txt", into="share/licenses/nccl")
 
 
-def _without_header_scans(source: Path) -> dict[str, str]:
+def _without_header_scans(build: Build) -> dict[str, str]:
     """Spare the second pass over each file that lists its headers: no header changes in the life of a build tree.
 
     Return the variables that do so for device code. The rule for host code has none, so its command is replaced.
     """
-    makefile = source / "src/Makefile"
-    if makefile.is_file():
-        makefile.write_bytes(re.sub(rb"(?m)^\t@\$\(CXX\) .* -M \$< >", b"\t@true >", makefile.read_bytes()))
+    with suppress(BuildError):  # it only saves time, and a fork may word the rule otherwise
+        build.replace("src/Makefile", re.compile(r"(?m)^\t@\$\(CXX\) .* -M \$< >"), "\t@true >")
     return {"DEPENDS.cu": "true", "DEPENDS.cc": "true"}
 
 
@@ -103,17 +97,6 @@ def _searched_last(include: Path) -> str:
     The Makefile puts `-I $(CUDA_INC)` before its own folders, but compilers search a system folder after every -I.
     """
     return str(include) if include == Path("/usr/include") else f"{include} -isystem {include}"
-
-
-def _describe_for_pkg_config(build: Build) -> None:
-    """Write the nccl.pc that the wheel lacks, so that both kinds of install are used in the same way."""
-    file = build.stage / "lib/pkgconfig/nccl.pc"
-    file.parent.mkdir(exist_ok=True)
-    file.write_text(
-        "prefix=${pcfiledir}/../..\n\n"
-        f"Name: nccl\nDescription: NVIDIA's build of NCCL\nVersion: {build.spec.version}\n"
-        "Libs: -L${prefix}/lib -lnccl\nCflags: -I${prefix}/include\n"
-    )
 
 
 @hookimpl

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from buildkit import Provides, Recipe, hookimpl
-
-from ..vendor import Vendor
+from buildkit import Provides, Recipe, Vendor, hookimpl
 
 
 class Nvshmem(Vendor):
@@ -12,7 +10,6 @@ class Nvshmem(Vendor):
 
     name = "nvshmem"
     gpus = ("cuda",)
-    dependencies = ["cuda-runtime"]
     provides = Provides(
         libraries=["nvshmem_host"],
         headers=["nvshmem_host.h"],

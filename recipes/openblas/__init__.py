@@ -22,7 +22,7 @@ class OpenBlas(Recipe):
 
     def provides_for(self, spec: Spec) -> Provides:
         headers = ["cblas.h", *(["lapacke.h"] if spec.options["lapack"] else [])]
-        return Provides(libraries=self.provides.libraries, headers=headers, env=self.provides.env)
+        return self.provides.replace(headers=headers)
 
     def refusals(self, spec: Spec) -> list[str]:
         if spec.options["prebuilt"] and (spec.options["target"] or not spec.options["lapack"]):
@@ -63,11 +63,7 @@ class OpenBlas(Recipe):
         runtime = (path.name for name in ("gfortran", "quadmath") for path in build.source.glob(f"lib/lib{name}.so.*"))
         build.copy(*runtime, source=build.source / "lib", into="lib/openblas")
         build.copy("share/licenses/libgfortran", into="share/licenses/openblas")
-        (build.stage / "lib/pkgconfig").mkdir(exist_ok=True)
-        (build.stage / "lib/pkgconfig/openblas.pc").write_text(
-            f"prefix=${{pcfiledir}}/../..\n\nName: openblas\nDescription: {self.summary}\n"
-            f"Version: {build.spec.version}\nLibs: -L${{prefix}}/lib -lopenblas\nCflags: -I${{prefix}}/include\n"
-        )
+        build.pkg_config("openblas")
 
 
 _OLDEST = {"x86_64": "PRESCOTT", "aarch64": "ARMV8", "jetson": "ARMV8"}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from buildkit import Provides, Recipe, hookimpl
+from buildkit import Provides, Recipe, Role, hookimpl
 
 if TYPE_CHECKING:
     from buildkit import Build
@@ -21,7 +21,7 @@ class PythonTools(_Packages):
     """setuptools, scikit-build-core, pybind11 and nanobind, for building wheels."""
 
     name = "python-tools"
-    role = "wheel-tools"
+    role = Role.WHEEL_TOOLS
     provides = Provides(files=["python/setuptools/build_meta.py", "python/scikit_build_core/__init__.py"])
 
 

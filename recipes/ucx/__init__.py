@@ -5,7 +5,7 @@ Its configure script takes whatever the machine happens to have, so each optiona
 
 from __future__ import annotations
 
-from buildkit import Build, Option, Provides, Recipe, Spec, hookimpl
+from buildkit import Build, Option, Provides, Recipe, hookimpl
 
 _LEFT_OUT = ("bfd", "fuse3", "gdrcopy", "go", "java", "knem", "rocm", "ugni", "xpmem")
 _DEBUG_AIDS = ("assertions", "debug", "logging", "params-check")
@@ -26,18 +26,11 @@ class Ucx(Recipe):
         env={"UCX_HOME": "{prefix}"},
     )
 
-    def requires(self, spec: Spec) -> list[str]:
-        return ["cuda-runtime"]
-
-    def build_requires(self, spec: Spec) -> list[str]:
-        return ["cuda-stubs", "nvml"]
-
     def build(self, build: Build) -> None:
         if not (build.source / "configure").exists():
             _generate_configure(build)
         # UCX makes every warning an error, and each new compiler brings new ones. CFLAGS are left to the user.
-        configure = build.source / "configure"
-        configure.write_bytes(configure.read_bytes().replace(b"-g -Wall -Werror", b"-g -Wall"))
+        build.replace("configure", "-g -Wall -Werror", "-g -Wall")
         rdma = "with" if build.options["infiniband"] else "without"
         build.autotools(
             f"--with-cuda={build.cuda.root}",

@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING
 from buildkit import Option, Provides, Recipe, hookimpl
 
 if TYPE_CHECKING:
-    from pathlib import Path
-
     from buildkit import Build, Spec
 
 _PLAIN_NAMESPACES = (
@@ -32,10 +30,6 @@ class Xformers(Recipe):
     options = {
         "flash-attention": Option(default=True, help="compile the Flash-Attention that releases up to 0.0.34 bundle"),
     }
-
-    def build_requires(self, spec: Spec) -> list[str]:
-        # Only for the headers, which torch's own include. At run time torch brings the libraries.
-        return ["cublas", "cusparse", "cusolver"] if spec.cuda else []
 
     def refusals(self, spec: Spec) -> list[str]:
         if spec.version.matches(">=0.0.36"):
@@ -62,19 +56,19 @@ class Xformers(Recipe):
         if not build.options["flash-attention"]:
             env["XFORMERS_DISABLE_FLASH_ATTN"] = "1"
         if build.spec.cuda and build.spec.version.matches("==0.0.35"):
-            _keep_arch_list_out_of_names(build.source / "setup.py")
+            _keep_arch_list_out_of_names(build)
         build.wheel(env=env)
 
 
-def _keep_arch_list_out_of_names(setup: Path) -> None:
+def _keep_arch_list_out_of_names(build: Build) -> None:
     """Let one arch's code serve every arch list in the compile cache.
 
     Torch's headers bring Thrust and CUB into each file, and those name a namespace after the whole list, so that their
     kernels for different lists never mix. This release has none of their kernels. NVCC_FLAGS stays the user's.
     """
-    first = b'"-DHAS_PYTORCH",'
-    flags = "".join(f' "{flag}",' for flag in _PLAIN_NAMESPACES).encode()
-    setup.write_bytes(setup.read_bytes().replace(first + b"\n", first + flags + b"\n"))
+    first = '"-DHAS_PYTORCH",'
+    flags = "".join(f' "{flag}",' for flag in _PLAIN_NAMESPACES)
+    build.replace("setup.py", f"{first}\n", f"{first}{flags}\n")
 
 
 @hookimpl

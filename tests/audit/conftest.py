@@ -10,9 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from buildkit import Provides, Recipe, Spec
+from buildkit import Pins, Provides, Recipe, Spec
 from buildkit.audit.proof import prove
 from buildkit.model.arch_parser import parse_archs
+from buildkit.model.build_tree import BuildTree
 from buildkit.model.errors import ProofError
 from buildkit.model.target import Compiler
 from buildkit.model.version import Version
@@ -73,7 +74,7 @@ class Bench:
     def __init__(self, root):
         self.root = root
         self.tree = root / "cache/build/tiny"
-        self.stage, self.deps = self.tree / "stage", self.tree / "runtime"
+        self.stage, self.deps = self.tree / "stage", self.tree / "run"
         self.stage.mkdir(parents=True)
         self.deps.mkdir()
 
@@ -115,6 +116,7 @@ class Bench:
 
     def prove(self, *, archs="", recipe=None, spec=None, provides=None, **arguments):
         recipe = recipe or Recipe()
+        recipe.pins = Pins()
         recipe.provides = Provides(**(provides or {}))
         wanted = parse_archs(archs)
         gpu = {"cuda" if wanted.cuda else "rocm": nvcc_release()} if wanted else {}
@@ -128,9 +130,7 @@ class Bench:
         return prove(
             recipe=recipe,
             spec=Spec(name="tiny", version=Version("1.0"), archs=wanted, **(gpu | (spec or {}))),
-            stage=self.stage,
-            tree=self.tree,
-            deps=self.deps,
+            tree=BuildTree(self.tree),
             forbidden=[self.root / "cache"],
             **{**usual, **arguments},
         )

@@ -165,7 +165,7 @@ def test_debug_symbols_static_programs_and_links_out_of_the_package_are_no_obsta
     bench.link("bin/static", "int main() { return 0; }", "-static")
 
     assert bench.prove(provides=TINY).unproven == []
-    assert {path.name for path in bench.tree.iterdir()} == {"stage", "runtime"}
+    assert {path.name for path in bench.tree.iterdir()} == {"stage", "run"}
 
 
 def test_a_wheel_loses_its_paths_into_this_machine_and_keeps_a_true_record(bench, fatbin):

@@ -21,10 +21,10 @@ install:
 
 @pytest.fixture
 def saxpy(online, tmp_path):
-    def declare(files, build):
+    def declare(files, build, **table):
         # The cache is kept between test runs for the toolkit's sake, and this makes the project new to it.
         files = {"saxpy.cu": KERNEL, "origin.txt": f"{tmp_path} {tmp_path.stat().st_mtime_ns}", **files}
-        online.declare("saxpy", files, build=build, gpu="cuda", requires=["cuda-runtime"], libraries=["saxpy"])
+        online.declare("saxpy", files, build=build, gpu="cuda", requires=["cuda-runtime"], libraries=["saxpy"], **table)
         online.configure(cuda="12.8")
         return online
 
@@ -60,7 +60,7 @@ def test_a_make_project_gets_the_list_and_loads_with_no_variable_set(saxpy):
 
 
 def test_a_project_that_ignores_the_arch_list_fails_the_proof_and_nothing_is_kept(saxpy):
-    project = saxpy({"Makefile": MAKEFILE.format(archs="-arch=sm_80")}, "make")
+    project = saxpy({"Makefile": MAKEFILE.format(archs="-arch=sm_80")}, "make", **{"arch-flags": "keep"})
     request = ("install", "saxpy", "--arch", "8.0,9.0")
 
     result = project.run(*request)

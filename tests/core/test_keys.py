@@ -12,7 +12,7 @@ import pytest
 from test_installing import call
 
 import buildkit
-from buildkit.resolve import keys
+from buildkit.model.digests import key_of
 
 RECIPE = '''
 """A library."""
@@ -119,7 +119,7 @@ def test_a_known_key_holds_still(project):
     project.configure(recipes={"data": {"version": "1", "path": "data", "build": "copy", "env": {"A": "b"}}})
     assert key(project, "data") == "efe93b39e6fdb7b6c6e5be02d6f53893e4c664203b6ca8a198bb8562c7c5cf8e"
     assert (
-        keys.key_of({"b": "\N{GREEK SMALL LETTER ALPHA}", "a": "1"})
+        key_of({"b": "\N{GREEK SMALL LETTER ALPHA}", "a": "1"})
         == "3d2039112112a7e5f8b9a91f3d850297a36abce844a495a1ad232db854df2fa1"
     )
 

@@ -5,6 +5,7 @@ import pytest
 from buildkit.host.machine import Machine
 from buildkit.model.errors import Refused
 from buildkit.model.plan import Request
+from buildkit.toolchain.installed import InstalledToolchains
 
 
 @pytest.fixture
@@ -130,9 +131,9 @@ def test_a_gcc_that_nvcc_refuses_is_replaced_by_one_that_is_found(plan, pretend)
 
 
 def test_with_no_gcc_that_fits_one_is_provisioned(session_for, monkeypatch):
-    monkeypatch.setattr(Machine, "compilers", lambda self: iter(()))
+    monkeypatch.setattr(InstalledToolchains, "compilers", lambda self: iter(()))
     nccl = session_for(cuda="12.4", arch="9.0").plan(Request(specs=["nccl"])).installed[-1]
-    assert (nccl.compiler.name, nccl.compiler.spec.version.major) == ("gcc", 12)
+    assert (nccl.provisioned_compiler.name, nccl.provisioned_compiler.spec.version.major) == ("gcc", 12)
 
 
 def test_a_compiler_that_the_user_names_is_never_swapped(plan, pretend):

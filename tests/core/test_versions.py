@@ -48,8 +48,8 @@ def test_a_bare_commit_is_chosen_by_name_alone():
     assert [release.matches(wanted) for wanted in ("", ">=1", "==git-a1625ff")] == [False, False, True]
 
 
-@pytest.mark.parametrize("typed", ["NCCL==2.29.7", "nccl = 2.29.7", "nccl@2.29.7", "'nccl==2.29.7'"])
-def test_a_package_may_be_written_as_for_pip_conda_or_spack(typed):
+@pytest.mark.parametrize("typed", ["NCCL==2.29.7", "nccl = 2.29.7", "'nccl==2.29.7'"])
+def test_a_package_may_be_written_as_for_pip_or_conda(typed):
     assert str(Requirement.parse(typed)) == "nccl==2.29.7"
 
 

@@ -52,10 +52,10 @@ def stand_in_for_nccl(project):
 def pip_install(project, tmp_path):
     """Return a function that installs a folder and puts it on the import path of the project's runs."""
 
-    def install(folder):
+    def install(folder, *arguments):
         command = [sys.executable, "-m", "pip", "install", "-v", "--no-index", "--no-deps", "--no-build-isolation"]
         done = subprocess.run(
-            [*command, "--prefix", tmp_path / "python", folder],
+            [*command, "--prefix", tmp_path / "python", *arguments, folder],
             env=project.env,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -50,10 +50,10 @@ def test_a_project_that_overrules_the_arch_list_is_built_for_the_asked_one(proje
         "cmake_minimum_required(VERSION 3.27)\nset(CMAKE_CUDA_ARCHITECTURES 80-real)\nproject(own CUDA)\n"
         "add_library(own MODULE kernel.cu)\ninstall(TARGETS own DESTINATION .)\n"
     )
-    installed = pip_install(folder)
+    installed = pip_install(folder, "-C", "buildkit.arch=8.9")
     assert installed.returncode == 0, installed.stdout
     library = python(project, "import importlib.util as u; print(u.find_spec('libown').origin)")
-    assert project.run("inspect", library).stdout == "9.0\n"
+    assert project.run("inspect", library).stdout == "8.9\n"
 
 
 def test_a_wheel_that_fails_the_proof_is_not_installed(project, need, example, pip_install):

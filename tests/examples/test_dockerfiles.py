@@ -12,7 +12,7 @@ import click
 import pytest
 import yaml
 
-from buildkit.cli import buildkit
+from buildkit.cli.main import buildkit
 
 ROOT = Path(__file__).parents[2]
 

@@ -18,7 +18,7 @@ import sys
 
 import buildkit
 import buildkit_recipes
-from buildkit import cli
+from buildkit.cli import main as cli
 
 AUDITED = {"os.chmod", "os.link", "os.mkdir", "os.remove", "os.rename", "os.rmdir", "os.symlink", "os.utime"}
 NEEDS_ROOM = {"open", "write", "sendfile", "fsync", "os.link", "os.mkdir", "os.symlink"}

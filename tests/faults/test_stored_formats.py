@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from buildkit.engine.session import Session
-from buildkit.fetch.local import tree_digest
+from buildkit.fetch.local import SourceFolder
 from buildkit.model.records import Usage
 from buildkit.model.report import Reporter
 from buildkit.settings.load import load_settings
@@ -27,7 +27,8 @@ def stored(quick):
 
 def test_the_config_and_the_lock_open(stored):
     assert list(stored.run("install", "--dry-run", "--json").actions) == ["hello"]
-    assert read_lock(stored.root / "buildkit.lock").digest("hello", "folder") == tree_digest(stored.root / "hello")
+    (locked,) = read_lock(stored.root / "buildkit.lock").packages
+    assert [file.digest for file in locked.files] == [SourceFolder(stored.root / "hello").read().digest]
 
 
 def test_the_receipt_opens(stored):

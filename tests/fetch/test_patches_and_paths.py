@@ -3,12 +3,16 @@ import os
 import pytest
 
 from buildkit import FetchError, Refused
-from buildkit.fetch.local import tree_digest
+from buildkit.fetch.local import SourceFolder
 from buildkit.fetch.patch import apply_patch
 from buildkit.model.pins import Source
 
 PLAIN = b"--- a/a.c\n+++ b/a.c\n@@ -1,2 +1,2 @@\n one\n-two\n+three\n"
 FROM_GIT = b"Why we patch.\n\ndiff --git a/a.c b/a.c\n" + PLAIN
+
+
+def tree_digest(folder):
+    return SourceFolder(folder).read().digest
 
 
 @pytest.fixture

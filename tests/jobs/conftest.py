@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 
 from buildkit.host.tools import bundled_tool
-from buildkit.jobs.runner import BuildRuntime, Rules
+from buildkit.jobs.runner import PackageRunner, Rules
+from buildkit.jobs.runtime import BuildRuntime
+from buildkit.model.build_tree import BuildTree
 from buildkit.model.report import Task
 from buildkit.model.target import Compiler, Toolkit
 from buildkit.model.version import Version
@@ -19,7 +21,7 @@ class Bench:
     def __init__(self, root, said):
         self.root = root
         self.said = said
-        self.rules = Rules()
+        self.rules = {}
         folders = [bundled_tool("cmake").parent, bundled_tool("ninja").parent, *os.get_exec_path()]
         self.env = {"PATH": os.pathsep.join(map(str, folders))}
         self.compiler = Compiler("gcc", Version("12"), Path(shutil.which("gcc")), Path(shutil.which("g++")))
@@ -28,19 +30,12 @@ class Bench:
         folders = {name: self.root / name for name in ("prefix", "cache_dir", "build_dir")}
         return BuildRuntime(settings=Settings(**{**folders, "launcher": "none", **settings}), reporter=self.said)
 
-    def runner(self, runtime, name="tiny", memory_per_job_mb=1):
+    def runner(self, runtime, name="tiny", memory_per_job_mb=1, task=None):
         tree = self.root / name
         tree.mkdir(exist_ok=True)
         log = self.root / f"{name}.log"
-        return runtime.runner(
-            label=name,
-            tree=tree,
-            log=log,
-            memory_per_job_mb=memory_per_job_mb,
-            task=Task(),
-            compiles=True,
-            rules=self.rules,
-        )
+        rules = Rules(name=name, label=name, memory_per_job_mb=memory_per_job_mb, **self.rules)
+        return PackageRunner.open(runtime, BuildTree(tree), rules, log=log, task=task or Task())
 
     @contextmanager
     def building(self, memory_per_job_mb=1, **settings):

@@ -13,6 +13,7 @@ from buildkit.audit.device import read_archs
 from buildkit.jobs import compile_cache
 from buildkit.model.arch import Archs, CudaArch
 from buildkit.model.errors import BuildError
+from buildkit.toolchain.assembled import Toolchain
 
 SM80, SM90 = CudaArch(8, 0), CudaArch(9, 0)
 
@@ -154,7 +155,7 @@ def test_a_launcher_that_fails_on_the_tiny_file_costs_one_warning_and_is_not_ask
     monkeypatch.setenv("PATH", f"{bench.root / 'bin'}:{os.environ['PATH']}")
     bench.write("tiny/one.c", "int one;\n")
     with bench.building(launcher="ccache") as runner:
-        runner.trial(toolkit=cuda, compiler=bench.compiler, archs=Archs([SM90]), env=bench.env)
+        runner.set_up(Toolchain(bench.compiler, cuda, Archs([SM90])), bench.env)
         bench.run(runner, runner.launcher, bench.compiler.cc, "-c", "one.c")
     assert (bench.root / "tiny/one.o").exists() and calls.read_text() == "called\n"
     assert len(bench.said.warnings) == 1 and "ccache fails on a tiny file" in bench.said.warnings[0]

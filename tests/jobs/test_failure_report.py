@@ -5,10 +5,10 @@ import platform
 import pytest
 
 from buildkit.jobs.diagnose import OutputScanner
-from buildkit.jobs.runner import Rules
 from buildkit.model.arch import Archs, CudaArch
 from buildkit.model.errors import BuildError
 from buildkit.model.report import Task
+from buildkit.toolchain.assembled import Toolchain
 
 
 def failure(bench, *argv, launcher="none", **env):
@@ -97,7 +97,7 @@ def test_a_program_that_is_not_installed_is_named(bench):
 
 
 def test_no_secret_reaches_the_log_or_the_report(bench):
-    bench.rules = Rules(secrets=["tok-123456"])
+    bench.rules = {"secrets": ["tok-123456"]}
     script = 'echo "error: $API_TOKEN at https://me:hunter2@example.com/x"; exit 1'
     error = failure(bench, "sh", "-c", script, API_TOKEN="tok-123456")
     for text in (str(error), (bench.root / "tiny.log").read_text()):
@@ -117,20 +117,14 @@ def test_ninja_reports_its_progress(bench):
             seen.append((done, total))
 
     bench.ninja_file("true", 3)
-    where = {"tree": bench.root / "tiny", "log": bench.root / "log"}
-    with (
-        bench.runtime() as runtime,
-        runtime.runner(
-            label="tiny", memory_per_job_mb=1, task=Watching(), compiles=True, rules=Rules(), **where
-        ) as runner,
-    ):
+    with bench.runtime() as runtime, bench.runner(runtime, task=Watching()) as runner:
         bench.run(runner, "ninja")
     assert seen == [(1, 3), (2, 3), (3, 3)]
 
 
 def trial(bench, cuda, arch, **env):
     with pytest.raises(BuildError) as caught, bench.building() as runner:
-        runner.trial(toolkit=cuda, compiler=bench.compiler, archs=Archs([arch]), env={**bench.env, **env})
+        runner.set_up(Toolchain(bench.compiler, cuda, Archs([arch])), {**bench.env, **env})
     assert "fails on a tiny file" in caught.value.message
     return str(caught.value)
 

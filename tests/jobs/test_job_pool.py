@@ -14,7 +14,8 @@ from pathlib import Path
 import pytest
 
 from buildkit.host import resources
-from buildkit.jobs.memory import GIB, MIB, Capacity, fewer_jobs, threads_of
+from buildkit.jobs.memory import Capacity, fewer_jobs, threads_of
+from buildkit.model.amounts import GIB, MIB
 from buildkit.model.errors import BuildError
 
 # As torch's extension builder does it: through Python, which closes every descriptor.

@@ -1,20 +1,19 @@
-"""The maintainer's command, against an index, a channel and a vendor's site on loopback."""
+"""`buildkit pin`, against an index, a channel and a vendor's site on loopback."""
 
 import functools
 import hashlib
 import http.server
 import json
+import os
 import subprocess
 import sys
 import threading
-from pathlib import Path
 
 import pytest
 
 from buildkit.model.documents import read_document
 from buildkit.model.pins import Pins
 
-ROOT = Path(__file__).parents[2]
 HEAD = 'schema = 1\n\n# Kept by hand.\n[[release]]\nversion = "1.9"\nbuilt = "here"  # and this\n'
 
 
@@ -34,13 +33,13 @@ class Maintainer:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(text)
 
-    def pin(self, entries, *args):
-        catalog = self.folder / "catalog.toml"
-        catalog.write_text(f"tiny = [{entries}]".replace("SITE", self.url))
+    def pin(self, entries, recipe, version):
+        if "upstream" not in self.pins.read_text().partition("[[")[0]:
+            self.pins.write_text(f"upstream = [{entries}]\n".replace("SITE", self.url) + HEAD)
         places = ["--index-url", f"{self.url}/simple", "--channel", f"{self.url}/channel"]
-        files = ["--recipes", self.folder / "recipes", "--catalog", catalog]
-        command = [sys.executable, "-m", "tools.pin", *args, *places, *files]
-        return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+        command = [sys.executable, "-m", "buildkit", "pin", self.pins if recipe == "tiny" else recipe, version, *places]
+        env = {**os.environ, "BUILDKIT_CACHE_DIR": str(self.folder / "cache"), "BUILDKIT_ORIGINS": "pypi"}
+        return subprocess.run(command, cwd=self.folder, env=env, capture_output=True, text=True)
 
     def sources(self, version):
         (release,) = (release for release in read_document(self.pins, Pins).releases if release.version == version)
@@ -97,7 +96,7 @@ def test_a_place_that_fails_leaves_the_pins_untouched(maintainer):
     assert result.returncode == 1
     assert "redistrib_2.0.json" in result.stderr
     assert "Traceback" not in result.stderr
-    assert maintainer.pins.read_text() == HEAD
+    assert maintainer.pins.read_text().partition("\n")[2] == HEAD
 
 
 def test_nvidias_manifest_keeps_arm_servers_jetsons_and_cuda_majors_apart(maintainer):
@@ -162,7 +161,7 @@ def test_conda_packages_are_the_newest_builds_that_belong_to_one_cuda_release(ma
 
 
 def test_a_misspelt_recipe_gets_a_suggestion(maintainer):
-    result = maintainer.pin(DOWNLOAD, "tinny", "2.0")
+    result = maintainer.pin(DOWNLOAD, "ncl", "2.0")
 
     assert result.returncode == 1
-    assert "did you mean tiny?" in result.stderr
+    assert "did you mean nccl?" in result.stderr

@@ -12,6 +12,7 @@ from buildkit.model.records import PREFIX_PLACEHOLDER, Entry, Package
 from buildkit.model.report import Reporter
 from buildkit.store.prune import items, prune
 from buildkit.store.store import DamagedArtifact, Store
+from buildkit.store.view import link_into
 
 DAY = 86400
 
@@ -69,7 +70,7 @@ def test_a_view_has_links_and_rewritten_text_and_never_writes_into_what_it_links
     toolkit.mkdir(), view.mkdir()
     (toolkit / "libcudart.so").write_text("theirs")
     (view / "lib").symlink_to(toolkit)
-    store.link_into(add(store, stage, {"lib/liba.so": b"code", "lib/a.pc": bytes(stage)}), view)
+    link_into(add(store, stage, {"lib/liba.so": b"code", "lib/a.pc": bytes(stage)}), view)
 
     assert (view / "lib/liba.so").is_symlink()
     assert (view / "lib/a.pc").read_text() == str(view)

@@ -1,7 +1,4 @@
-"""Read what a library or program asks of the dynamic loader.
-
-The proof reads the same with pyelftools, whose import alone would slow every install from the cache.
-"""
+"""Read what a library or program asks of the dynamic loader."""
 
 from __future__ import annotations
 
@@ -40,16 +37,24 @@ def this_machine() -> Linkage | None:
 def read_linkage(path: str) -> Linkage | None:
     """Return None for all but an intact 64-bit file that needs other libraries."""
     try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-        try:
-            if os.read(descriptor, len(_ELF64)) != _ELF64:
-                return None
-            with mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ) as data:
-                return _parse(data)
-        finally:
-            os.close(descriptor)
-    except (OSError, ValueError, OverflowError, KeyError, StopIteration, struct.error):
+        linkage = parse_linkage(path)
+    except (OSError, ValueError):
         return None
+    return linkage if linkage and linkage.needed else None
+
+
+def parse_linkage(path: str) -> Linkage | None:
+    """Return None for all but a 64-bit ELF file with a dynamic section. Raise ValueError if that is damaged."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        if os.read(descriptor, len(_ELF64)) != _ELF64:
+            return None
+        with mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ) as data:
+            return _parse(data)
+    except (OverflowError, KeyError, StopIteration, struct.error) as error:
+        raise ValueError("its dynamic section cannot be read") from error
+    finally:
+        os.close(descriptor)
 
 
 def _parse(data: mmap.mmap) -> Linkage | None:
@@ -63,14 +68,14 @@ def _parse(data: mmap.mmap) -> Linkage | None:
     def text(offset: int) -> str:
         return os.fsdecode(data[offset : data.find(b"\0", offset, offset + 65536) + 1 or offset + 1][:-1])
 
-    dynamic = next(
-        data[offset : offset + min(size, 65536)] for kind, offset, _, size in segments if kind == _PT_DYNAMIC
-    )
-    tags = list(struct.iter_unpack("<QQ", dynamic))
+    # A file of debug symbols keeps the segment's header without its contents.
+    offset, size = next(((offset, size) for kind, offset, _, size in segments if kind == _PT_DYNAMIC), (0, 0))
+    if not size:
+        return None
+    tags = list(struct.iter_unpack("<QQ", data[offset : offset + min(size, 65536)]))
     values = dict(tags)
     strings = offset_of(values[_DT_STRTAB])
-    if not (needed := tuple(text(strings + value) for tag, value in tags if tag == _DT_NEEDED)):
-        return None
+    needed = tuple(text(strings + value) for tag, value in tags if tag == _DT_NEEDED)
     versions = []
     library = offset_of(values[_DT_VERNEED]) if _DT_VERNEED in values else 0
     for _ in range(min(values.get(_DT_VERNEEDNUM, 0), len(needed))):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from rattler import Channel, Gateway, MatchSpec, RepoDataRecord, Version, VersionSpec
 
-from buildkit.model.pins import Archive
+from ..model.pins import Archive
 
 SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from .arch import CudaArch
-from .version import Version
+from ..model.arch import CudaArch
+from ..model.version import Version
 
 _ARCHS = {
     releases: archs.split()
@@ -50,9 +50,6 @@ _PYTORCH = {
     },
     "aarch64": {">=13": "8.0;9.0;10.0;11.0;12.0+PTX", ">=12.8": "8.0;9.0;10.0;12.0", ">=12.6": "8.0;9.0", "": "9.0"},
 }
-PYTORCH_ROCM_ARCHS = (
-    "gfx900;gfx906;gfx908;gfx90a;gfx942;gfx950;gfx1030;gfx1100;gfx1101;gfx1102;gfx1103;gfx1150;gfx1151;gfx1200;gfx1201"
-)
 
 
 def cuda_releases_with(arch: CudaArch) -> str | None:

@@ -1,20 +1,48 @@
-"""List the machine's host compilers, the default first."""
+"""The host compiler: list the machine's, judge them for a build, and name each by what it is."""
 
 from __future__ import annotations
 
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from ..host.probes import Probes, is_script, output
+from ..model.digests import text_digest
 from ..model.errors import Refused
-from ..model.target import Compiler
-from ..model.version import Version
-from .probes import Probes, is_script, output
+from ..model.pins import Limit
+from ..model.recipe import Spec
+from ..model.target import LABELS, Compiler
+from ..model.version import Version, parse_range
+from .platform import Platform
 
 _PAIRS = (("clang++", "clang"), ("g++", "gcc"), ("c++", "cc"))
 _LAUNCHER_FOLDERS = ("ccache", "sccache")
+_SHAPING_LINES = re.compile(r"^(?:#define |Compiler executable checksum|COLLECT_GCC_OPTIONS=|Configured with).*", re.M)
+
+
+class HostCompilerRules:
+    """What the GPU toolkit and a release's limits ask of the host compiler."""
+
+    def __init__(self, spec: Spec, limits: Sequence[Limit], platform: Platform | None) -> None:
+        self._rules: list[tuple[str, str, str]] = []
+        """The family, its range of versions, and the reason."""
+        for family in ("gcc", "clang"):
+            if platform and spec.gpu_version and (newest := platform.host_compiler_limit(spec.gpu_version, family)):
+                why = f"{LABELS[platform.gpu]} {spec.gpu_version} takes {family} {newest} at most"
+                self._rules.append((family, f"<={newest}", why))
+        for limit in (limit for limit in limits if limit.gcc):
+            self._rules.append(("gcc", limit.gcc, f"{spec.name} {spec.version} needs gcc {limit.gcc}: {limit.reason}"))
+
+    @property
+    def gcc_versions(self) -> str:
+        clauses = (clause for family, wanted, _ in self._rules if family == "gcc" for clause in parse_range(wanted))
+        return ",".join(map("".join, clauses))
+
+    def objection(self, compiler: Compiler) -> str:
+        own = ((wanted, why) for family, wanted, why in self._rules if family == compiler.family)
+        return next((why for wanted, why in own if not compiler.version.matches(wanted)), "")
 
 
 def find_compilers(*, environ: Mapping[str, str], probes: Probes) -> Iterator[Compiler]:
@@ -40,6 +68,18 @@ def named_compiler(*, cc: str, cxx: str, environ: Mapping[str, str], probes: Pro
             hints=["name both programs, with no arguments, or unset them"],
         )
     return compiler
+
+
+def compiler_identity(programs: Sequence[tuple[Path, str]], *, search_path: str, probes: Probes) -> str:
+    """Digest each (program, language): its bytes, the compiler behind it, its options, and the assembler and linker."""
+    parts = [probes.digest(tool) for name in ("as", "ld") if (tool := shutil.which(name, path=search_path))]
+    for program, language in programs:
+        arguments = ("-v", "-fsyntax-only", "-x", language, os.devnull)
+        # What a wrapper script calls may change while the script does not, so it is asked every time.
+        ask = output if is_script(program) else probes.ask
+        about = ask(program, *arguments) + ask(program, "-dM", "-E", "-x", language, os.devnull)
+        parts += (probes.digest(program), *sorted(set(_SHAPING_LINES.findall(about))))
+    return text_digest(*parts)
 
 
 def _search_path(environ: Mapping[str, str]) -> str:

@@ -10,10 +10,10 @@ from typing import Any
 
 import msgspec
 
-from buildkit.model.documents import read_document
-from buildkit.model.errors import Refused
-from buildkit.model.pins import Pins, Release, Source
-from buildkit.model.version import Version
+from ..model.documents import read_document
+from ..model.errors import Refused
+from ..model.pins import Pins, Release, Source
+from ..model.version import Version
 
 
 def add_releases(path: Path, releases: Sequence[Release]) -> None:

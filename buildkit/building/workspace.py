@@ -1,0 +1,174 @@
+"""Prepare a build tree: its dependencies, its toolchain, its variables and the runner of its commands.
+
+Only the variables that are listed here or keyed get in, so an image's CFLAGS has no effect.
+"""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..host.tools import bundled_tool
+from ..jobs.calls import EMBEDS
+from ..jobs.runner import PackageRunner, Rules
+from ..jobs.runtime import BuildRuntime
+from ..model.arch import Archs
+from ..model.build_tree import BuildTree
+from ..model.errors import BuildError
+from ..model.plan import Buildable, Target, closure
+from ..model.recipe import Role
+from ..model.report import Task
+from ..model.target import Compiler, library_folders
+from ..toolchain.assembled import Toolchain
+from ..toolchain.installed import PLATFORMS
+from . import views
+
+Text = str | os.PathLike[str]
+
+# The user's own project keeps the user's home and locale, and may ask git about itself.
+_NOT_FOR_A_PROJECT = ("HOME", "TMPDIR", "LANG", "GIT_CEILING_DIRECTORIES")
+
+
+class Workspace:
+    """A tree in which commands can run."""
+
+    runner: PackageRunner
+
+    def __init__(
+        self,
+        step: Buildable,
+        tree: BuildTree,
+        dependencies: views.Dependencies,
+        target: Target | None,
+        environ: Mapping[str, str],
+    ) -> None:
+        self.step = step
+        self.tree = tree
+        self.dependencies = dependencies
+        self._needs = closure(step.needs)
+        self._deps_merged = False
+        self.toolchain = self._assemble_toolchain(target)
+        self.env = self._variables(environ)
+
+    @property
+    def deps(self) -> Path:
+        """Merged on first use, since a chain of packages that are only copied would cost the square of its length."""
+        if not self._deps_merged:
+            self._deps_merged = True
+            compiler = self.step.provisioned_compiler
+            shown = (need for need in self._needs if not need.role.in_toolkit and need is not compiler)
+            views.merge(shown, self.dependencies, self.tree.deps)
+        return self.tree.deps
+
+    @property
+    def compilers(self) -> Toolchain:
+        if self.toolchain is None:
+            raise BuildError(f"{self.step.name} asks for a compiler, but its source is marked as prebuilt")
+        return self.toolchain
+
+    def run(self, argv: Sequence[Text], *, cwd: Path, env: Mapping[str, Text]) -> None:
+        _ = self.deps
+        extra = {name: os.fspath(value) for name, value in env.items()}
+        self.runner.run([os.fspath(arg) for arg in argv], cwd=cwd, env=self.env | extra)
+
+    def _assemble_toolchain(self, target: Target | None) -> Toolchain | None:
+        step, tree, compiler, toolkit = self.step, self.tree, self.step.compiler, None
+        if gcc := step.provisioned_compiler:
+            views.merge(closure([gcc]), self.dependencies, tree.compiler)
+            compiler = Compiler("gcc", gcc.spec.version, tree.compiler / "bin/gcc", tree.compiler / "bin/g++")
+        if compiler and target and step.spec.gpu:
+            parts = [need for need in self._needs if need.role.in_toolkit]
+            views.merge(parts, self.dependencies, tree.toolkit)
+            toolkit = PLATFORMS[target.gpu].assemble(target, parts, tree.toolkit)
+        return Toolchain(compiler, toolkit, step.spec.archs) if compiler else None
+
+    def _variables(self, environ: Mapping[str, str]) -> dict[str, str]:
+        """The keyed variables win, but a search path among them is added to ours."""
+        step, tree = self.step, self.tree
+        # A source that lies inside some checkout must not take that checkout's commit for its own.
+        ours: dict[str, Text] = {"HOME": tree.home, "TMPDIR": tree.tmp, "LANG": "C.UTF-8"}
+        ours |= {"GIT_CEILING_DIRECTORIES": tree.root, **(self.toolchain.variables() if self.toolchain else {})}
+        given = dict(step.env)
+        if step.role is Role.PROJECT:
+            ours = {name: value for name, value in ours.items() if name not in _NOT_FOR_A_PROJECT}
+            given |= {name: value for name, value in environ.items() if name not in (*ours, "PATH")}
+        paths = {
+            name: os.pathsep.join(filter(None, [*map(str, folders), given.get(name)]))
+            for name, folders in self._search_paths(environ).items()
+        }
+        return {name: os.fspath(value) for name, value in ours.items()} | given | paths
+
+    def _search_paths(self, environ: Mapping[str, str]) -> dict[str, Sequence[Text]]:
+        step, tree = self.step, self.tree
+        externals = {name: root for need in (*self._needs, step) for name, root in need.externals.items()}
+        prefixes = [tree.deps, *{**externals, **step.build_externals}.values()]
+        # The system's own folders are searched anyway, and naming them would upset their order.
+        own = [prefix for prefix in prefixes if prefix != Path("/usr")]
+        libraries = [tree.deps / "lib", *library_folders(own[1:])]
+        toolkit = self.toolchain.toolkit if self.toolchain else None
+        programs = [_bundled_tools(tree.tools), *(prefix / "bin" for prefix in own)]
+        programs += [toolkit.root / "bin"] if toolkit else []
+        programs += [tree.compiler / "bin"] if step.provisioned_compiler else []
+        users_path = [folder for folder in environ.get("PATH", os.defpath).split(os.pathsep) if os.path.isabs(folder)]
+        return {
+            "PATH": [*programs, *users_path, tree.tools / "last"],
+            "CMAKE_PREFIX_PATH": [*prefixes, *(PLATFORMS[toolkit.gpu].cmake_prefixes(toolkit) if toolkit else ())],
+            "PKG_CONFIG_PATH": [*(folder / "pkgconfig" for folder in libraries), tree.deps / "share/pkgconfig"],
+            "CPATH": [prefix / "include" for prefix in own],
+            "LIBRARY_PATH": libraries,
+            "LD_LIBRARY_PATH": libraries,
+        }
+
+
+@contextmanager
+def prepare_build(
+    step: Buildable,
+    tree: BuildTree,
+    dependencies: views.Dependencies,
+    *,
+    target: Target | None,
+    runtime: BuildRuntime,
+    task: Task,
+) -> Iterator[Workspace]:
+    """Lend a workspace whose toolchain is known to work. Installs, wheels and the build backend all start here."""
+    settings = runtime.settings
+    space = Workspace(step, tree, dependencies, target, settings.environ)
+    toolchain, python = space.toolchain, step.spec.python
+    shares_secrets = bool(step.secrets and (settings.compile_cache or settings.farm))
+    rules = Rules(
+        name=step.name,
+        label=str(step),
+        compiles=toolchain is not None,
+        memory_per_job_mb=step.recipe.memory_per_job_mb,
+        archs=Archs() if step.keep_arch_flags else step.spec.archs,
+        network=step.network,
+        secrets=list(step.secrets),
+        cached=toolchain is not None and not shares_secrets and not _headers_embed_files(tree.source, space.deps),
+        read_only=[Path(folder) for folder in python.site_packages] if python and step.role is not Role.PROJECT else [],
+        writable=[Path.cwd()] if step.role is Role.PROJECT else [],
+    )
+    log = settings.cache_dir / "logs" / f"{step.name}-{step.key[:12]}.log"
+    with PackageRunner.open(runtime, tree, rules, log=log, task=task) as space.runner:
+        if toolchain:
+            space.runner.set_up(toolchain, space.env)
+        yield space
+
+
+def _bundled_tools(folder: Path) -> Path:
+    """Put our own cmake, ninja and patchelf on the PATH without the rest of our environment."""
+    (folder / "last").mkdir(parents=True)
+    for name in ("cmake", "ninja", "patchelf"):
+        (folder / name).symlink_to(bundled_tool(name))
+    # Many builds generate sources with python3, which a bare image may lack.
+    (folder / "last/python3").symlink_to(os.path.realpath(sys.executable))
+    return folder
+
+
+def _headers_embed_files(*folders: Path) -> bool:
+    kinds = [f"--include=*.{suffix}" for suffix in ("h", "hh", "hpp", "hxx", "cuh", "inc", "inl")]
+    argv = ["grep", "-REqis", *kinds, f"\\.{EMBEDS}", *map(str, folders)]
+    return subprocess.run(argv, env={"PATH": os.defpath, "LC_ALL": "C"}).returncode == 0

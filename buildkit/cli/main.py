@@ -1,0 +1,101 @@
+"""The `buildkit` command. A subcommand's module loads when it is used."""
+
+from __future__ import annotations
+
+import atexit
+import gc
+import importlib
+import os
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from ..engine.utf8 import restart_in_utf8_mode
+from ..model.errors import BuildkitError, suggest
+from .output import print_error
+
+_COMMANDS = {
+    "install": "install",
+    "uninstall": "installed:uninstall",
+    "list": "installed:listing",
+    "verify": "installed:verify",
+    "env": "use:env",
+    "run": "use:run",
+    "recipes": "catalog:recipes",
+    "info": "catalog:info",
+    "inspect": "inspect",
+    "doctor": "doctor",
+    "wheel": "export:wheel",
+    "lock": "export:lock",
+    "fetch": "export:fetch",
+    "cache": "cache",
+    "matrix": "matrix",
+    "new": "new",
+    "pin": "pin",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            if ctx.resilient_parsing:
+                return None
+            raise click.UsageError(f"there is no command {cmd_name!r}; {suggest(cmd_name, _COMMANDS)[0]}", ctx)
+        module, _, name = _COMMANDS[cmd_name].partition(":")
+        command: click.Command = getattr(importlib.import_module(f".{module}", __package__), name or "command")
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="gpu-buildkit", message="buildkit %(version)s")
+def buildkit() -> None:
+    """Build, prove and install GPU libraries.
+
+    \b
+      buildkit install nccl --cuda 12.8 --arch 9.0
+    """
+
+
+def main() -> NoReturn:
+    restart_in_utf8_mode()
+    # Searching the modules' own objects for garbage, as they load and again at exit, takes a fifth of a no-op.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+    # `docker stop` and Slurm send SIGTERM, and a closed terminal SIGHUP: both should end a build as Ctrl-C does.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
+    try:
+        sys.exit(buildkit.main(prog_name="buildkit", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except (click.Abort, KeyboardInterrupt):
+        click.echo("interrupted; run the command again to resume", err=True)
+        sys.exit(130)
+    except Exception as error:
+        sys.exit(_report(error))
+
+
+def _report(error: Exception) -> int:
+    if {"-v", "--verbose"}.intersection(sys.argv):
+        import traceback
+
+        from ..model.redaction import redact
+
+        click.echo(redact(traceback.format_exc()), err=True)
+    if isinstance(error, OSError):
+        place = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes | os.PathLike) else ""
+        error = BuildkitError(f"{place}{error.strerror or error}", hints=["remove the cause and run the command again"])
+    elif not isinstance(error, BuildkitError):
+        error = BuildkitError(
+            f"unexpected {type(error).__name__}: {error}",
+            hints=["this is a bug in buildkit or a plugin: add -v to see where"],
+        )
+    print_error(error)
+    return error.exit_code

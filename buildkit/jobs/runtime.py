@@ -1,0 +1,107 @@
+"""What all the builds of one run share."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import tempfile
+import threading
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+from ..host import resources
+from ..model.report import Reporter
+from ..settings.load import Settings
+from .compile_cache import open_cache
+from .limiter import JobLimiter
+from .memory import Capacity
+from .pool import JobServer
+from .processes import Children
+
+
+class BuildRuntime:
+    """The job pool, the compile cache and the processes of one run. Leaving it ends them all."""
+
+    def __init__(self, settings: Settings, reporter: Reporter) -> None:
+        self.reporter = reporter
+        self.settings = settings
+        self._lock = threading.Lock()
+        self._numbers = itertools.count()
+        self._cache_started = self._cache_blamed = False
+        self._stack: ExitStack | None = None
+        self._made: list[Path] = []
+
+    def __enter__(self) -> BuildRuntime:
+        settings = self.settings
+        with ExitStack() as stack:
+            # A file that others cannot read stays private. Under a strict umask, all that a build makes would.
+            self._umask = os.umask(0o077)
+            os.umask(self._umask & ~0o055)
+            stack.callback(os.umask, self._umask)
+            stack.callback(self._remove_made)
+            # Not in the cache: a network file system may have neither pipes nor sockets.
+            scratch = tempfile.TemporaryDirectory(prefix="buildkit-", ignore_cleanup_errors=True)
+            self.folder = Path(stack.enter_context(scratch))
+            self.children = stack.enter_context(closing(Children(self.folder)))
+            self.cache = stack.enter_context(closing(open_cache(settings, self.folder, self.children, self.reporter)))
+            self.capacity = Capacity(
+                cores=resources.cores(),
+                memory_bytes=min(resources.memory_bytes(), settings.memory or resources.memory_bytes()),
+                jobs=settings.jobs,
+                farm=0 if settings.jobs else self.cache.farm_slots,
+            )
+            self.pool = stack.enter_context(closing(self.new_pool(self.capacity.size)))
+            self.limiter = stack.enter_context(closing(JobLimiter(self.folder, self.capacity, self.children)))
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind and not issubclass(kind, Exception):
+            self.stop()
+        if self._stack:
+            self._stack.close()
+
+    def start_cache(self) -> None:
+        with self._lock:
+            if not self._cache_started and not self.children.stopped:
+                self._cache_started = True
+                self.cache.start()
+
+    def make_folder(self, folder: Path) -> None:
+        """Make a folder under the user's own umask."""
+        folder.mkdir(0o777 & ~self._umask, parents=True, exist_ok=True)
+
+    def summary(self) -> str | None:
+        """Say how the compile cache did, before or after the run's end."""
+        return self.cache.summary() if self._stack else None
+
+    def stop(self) -> None:
+        """End every child now. Commands that run, or wait to, raise BuildError."""
+        if self._stack:
+            self.children.stop()
+
+    def new_pool(self, size: int) -> JobServer:
+        return JobServer(self.new_file("pool"), size)
+
+    def new_file(self, name: str) -> Path:
+        return self.folder / f"{name}-{next(self._numbers)}"
+
+    def guarded(self) -> list[Path]:
+        """Return the folders that no build may write to. A missing prefix is made, so that it can be guarded."""
+        prefix = self.settings.prefix
+        with self._lock, suppress(OSError):
+            for folder in reversed([folder for folder in (prefix, *prefix.parents) if not os.path.lexists(folder)]):
+                self.make_folder(folder)
+                self._made.append(folder)
+        return [prefix, self.settings.cache_dir / "store"]
+
+    def _remove_made(self) -> None:
+        with suppress(OSError):
+            for folder in reversed(self._made):
+                folder.rmdir()
+
+    def blame_cache(self, text: str) -> None:
+        """Warn of the compile cache once in a run."""
+        with self._lock:
+            blamed, self._cache_blamed = self._cache_blamed, True
+        (self.reporter.debug if blamed else self.reporter.warn)(text)

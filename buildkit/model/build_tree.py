@@ -1,0 +1,32 @@
+"""The folders in which one package is built."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+TREE_MARK = ".buildkit-tree"
+"""The file by which buildkit knows a tree as its own."""
+
+
+class BuildTree:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.source = root / "src"
+        self.work = root / "build"
+        self.stage = root / "stage"
+        self.destdir = root / "destdir"
+        """Where a build for a fixed prefix installs."""
+        self.deps = root / "deps"
+        self.run_time_deps = root / "run"
+        self.toolkit = root / "cuda"
+        self.compiler = root / "compiler"
+        self.tools = root / "tools"
+        self.launch = root / "launch"
+        self.proof = root / "proof"
+        self.home = root / "home"
+        self.tmp = root / "tmp"
+
+    @property
+    def relocated(self) -> list[Path]:
+        """The folders that stand for the prefix during the build, and are rewritten to it in text."""
+        return [self.stage, self.deps, self.toolkit]

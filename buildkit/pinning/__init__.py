@@ -1,0 +1,1 @@
+"""Add releases to a recipe's pins, with digests from upstream."""

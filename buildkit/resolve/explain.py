@@ -1,0 +1,73 @@
+"""Say why requirements cannot be met, and what would work."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..model.errors import Refused
+from ..model.version import Requirement, Version
+from .conditions import describe
+from .problem import Candidate, Choice, External, Problem, Rejected
+
+
+def unmet(problem: Problem, requirements: Sequence[Requirement]) -> list[Refused]:
+    """Say why nothing meets all these requirements on one name. Empty if something does."""
+    name = requirements[0].name
+    choices = problem.choices[name]
+    wanted = [*requirements, *filter(None, [problem.stack_versions.get(name)])]
+    if any(all(map(choice.meets, wanted)) for choice in choices.usable):
+        return []
+    for choice in choices.usable:
+        if isinstance(choice, External):
+            return [Refused(f"the external {name} has version {choice.version}", hints=[f"remove [external.{name}]"])]
+    if choices.refusal:
+        return [choices.refusal]
+    fitting = sorted((Version(c.version) for c in choices.usable if isinstance(c, Candidate)), reverse=True)
+    others = [f"these releases of {name} fit: {', '.join(map(str, fitting))}"] if fitting else []
+    ranges = list(dict.fromkeys(requirement.versions for requirement in wanted if requirement.versions))
+    if in_range := [rejected for rejected in choices.rejected if all(map(rejected.release.matches, ranges))]:
+        # A release with no fitting source would hide the reasons that the others share.
+        nearest = min(in_range, key=lambda rejected: (not rejected.has_source, len(rejected.problems)))
+        first, *rest = nearest.problems or [_no_source(in_range)]
+        if nearest.has_source and nearest.beyond_limits:
+            rest += [_no_source([rejected]) for rejected in in_range if not rejected.problems][:1]
+        return [Refused(first.message, details=first.details, hints=[*first.hints, *others]), *rest]
+    of_stack = f", as the stack {problem.stack} asks" if len(wanted) > len(requirements) else ""
+    pin = f"for another version, give its version and source under [package.{name}] in buildkit.toml"
+    return [Refused(f"no pinned release of {name} is {' and '.join(ranges)}{of_stack}", hints=[*others, pin])]
+
+
+def conflicts(problem: Problem, causes: Sequence[tuple[Choice | None, Requirement]]) -> list[Refused]:
+    """Explain a failed search, given who asked for what where it ended."""
+    problems: list[Refused] = []
+    for name in dict.fromkeys(requirement.name for _, requirement in causes):
+        about = [(parent, requirement) for parent, requirement in causes if requirement.name == name]
+        # Every release of a package that was tried has its own cause, and they mostly say the same.
+        askers = {(parent and parent.name, requirement): parent for parent, requirement in reversed(about)}
+        problems += (
+            Refused(f"{_asker(problem, parent, wanted)} needs {wanted}") for (_, wanted), parent in askers.items()
+        )
+        problems += unmet(problem, [requirement for _, requirement in about])
+    return problems
+
+
+def _asker(problem: Problem, parent: Choice | None, requirement: Requirement) -> str:
+    if parent is None:
+        return "the prefix" if requirement in problem.rebuilt else "the request"
+    if not isinstance(parent, Candidate):
+        return f"the installed {parent.name}"
+    is_rebuilt = any(parent.name == again.name for again in problem.rebuilt)
+    return f"{parent.name} {parent.version}{', which is installed,' if is_rebuilt else ''}"
+
+
+def _no_source(releases: Sequence[Rejected]) -> Refused:
+    spec = releases[0].spec
+    wanted = " ".join(filter(None, [spec.cpu, spec.gpu, str(spec.gpu_version or "")]))
+    sources = (source for rejected in releases for source in rejected.release.sources)
+    known = {describe(part.when) for s in sources for part in ([s] if describe(s.when) else s.archives)} - {""}
+    subject = f"{spec.name} {spec.version}" if len(releases) == 1 else spec.name
+    return Refused(
+        f"{subject} has no source for {wanted}{' with these options' if spec.options else ''}",
+        details=[f"it has one for: {'; '.join(sorted(known))}"] if known else [],
+        hints=[releases[0].hint],
+    )

@@ -1,0 +1,122 @@
+"""Read what shapes one package, apart from its dependencies: its source, patches, recipe, variables and compiler."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..fetch.local import Listing, SourceFolder
+from ..host.tools import cmake_version
+from ..model.digests import text_digest
+from ..model.pins import Source
+from ..model.plan import Buildable
+from ..model.recipe import Recipe, Spec
+from ..model.target import Compiler
+from ..model.version import Requirement
+from . import keys, variables
+from .context import Context
+
+
+class OwnInputs:
+    """Serves all releases of one recipe, and reads each file once."""
+
+    def __init__(self, context: Context, recipe: Recipe) -> None:
+        self._context = context
+        self._recipe = recipe
+        self._table = context.table(recipe.name)
+        self._patch_digest = functools.cache(keys.input_digest)
+        self._listing = functools.cache(self._read_folder)
+
+    def step(
+        self, spec: Spec, sources: Sequence[Source], requires: Sequence[Requirement], compiler: Compiler | None
+    ) -> Buildable:
+        """Return the step as it would be with no dependencies, and with no key yet."""
+        recipe, table, settings = self._recipe, self._table, self._context.settings
+        own_patches = (recipe.folder / "patches" / p.file for p in recipe.pins.patches if spec.meets(p.when))
+        patches = [(patch, self._patch_digest(patch)) for patch in (*own_patches, *table.patches)]
+        passed = {name: settings.environ[name] for name in settings.pass_env if name in settings.environ}
+        env = table.env if spec.prebuilt else passed | table.env
+        secret = {name for name, value in env.items() if variables.is_secret(name, value, passed=name not in table.env)}
+        network = bool(recipe.downloads(spec)) if table.network is None else table.network
+        keep_arch_flags = (table.arch_flags or recipe.arch_flags) == "keep"
+        listing = self._listing(sources[0].path if sources else "")
+        salt = self._context.machine.salt
+        inputs = {
+            "name": spec.name,
+            "version": str(spec.version),
+            "source": keys.source_digest(sources[0], folder=listing.digest) if sources else "",
+            "source.private": text_digest(*listing.private) if listing.private else "",
+            "patches": " ".join(digest for _, digest in patches),
+            "recipe": self._code_digest,
+            "facts": text_digest(json.dumps(spec.facts, sort_keys=True, default=str)) if spec.facts else "",
+            "build-steps": keys.BUILD_STEPS,
+            "cpu": spec.cpu,
+            "requires": " ".join(map(str, requires)),
+            "prefix": "" if recipe.relocatable else str(settings.prefix),
+            "network": "allowed" if network else "",
+            "arch-flags": "keep" if keep_arch_flags and spec.gpu and not spec.prebuilt else "",
+            **{f"option.{name}": json.dumps(value) for name, value in spec.options.items()},
+            **{f"env.{name}": variables.key_input(env[name], secret=name in secret, salt=salt) for name in env},
+            **self._gpu_inputs(spec),
+            **self._compiler_inputs(spec, compiler),
+            **self._python_inputs(spec),
+        }
+        return Buildable(
+            spec=spec,
+            inputs={name: value for name, value in inputs.items() if value},
+            role=recipe.role,
+            requirements=[str(requirement) for requirement in requires],
+            recipe=recipe,
+            sources=sources,
+            folder_digest=listing.digest,
+            exclude=table.exclude,
+            patches=patches,
+            system=[need for need in recipe.pins.system if spec.meets(need.when)],
+            env=env,
+            secrets={text: name for name in secret for text in variables.secret_texts(name, env[name])},
+            network=network and not settings.offline,
+            keep_arch_flags=keep_arch_flags,
+            compiler=compiler,
+        )
+
+    @functools.cached_property
+    def _code_digest(self) -> str:
+        return keys.recipe_digest(self._recipe, self._context.machine.probes)
+
+    def _read_folder(self, path: str) -> Listing:
+        if not path:
+            return Listing("", [], [])
+        return SourceFolder(Path(path), exclude=self._table.exclude, own=self._context.settings.own_folders).read()
+
+    def _gpu_inputs(self, spec: Spec) -> dict[str, str]:
+        if not spec.gpu:
+            return {}
+        # A hit is checked for all else that `provides` says, but its kernels are not read again.
+        kernels = self._recipe.provides_for(spec).kernels
+        return {spec.gpu: str(spec.gpu_version), "kernels": "" if kernels is None else json.dumps(list(kernels))}
+
+    def _compiler_inputs(self, spec: Spec, compiler: Compiler | None) -> dict[str, str]:
+        """A provisioned compiler is a dependency. A build that is not seen to run cmake gets it if it turns out to."""
+        if spec.prebuilt:
+            return {}
+        runs_cmake = "cmake" in getattr(getattr(self._recipe.build, "__code__", None), "co_names", ())
+        return {
+            "archs": str(spec.archs),
+            "compiler": f"{compiler} {self._context.toolchains.identity(compiler)[:16]}" if compiler else "",
+            "glibc": str(self._context.machine.glibc),
+            "cmake": cmake_version() if runs_cmake else "",
+        }
+
+    def _python_inputs(self, spec: Spec) -> dict[str, str]:
+        if not spec.python or not (self._recipe.wheel or self._recipe.torch == "required"):
+            return {}
+        if not (torch := spec.torch):
+            return {"python": spec.python.abi}
+        return {
+            "python": spec.python.abi,
+            "torch": f"{torch.version} {torch.commit}".strip(),
+            "torch.gpu": torch.gpu_version,
+            "torch.cxx11-abi": str(torch.cxx11_abi),
+        }

@@ -1,0 +1,75 @@
+"""The compilers of one build, and the one place that spells them for make, CMake and Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from ..model.arch import Archs
+from ..model.target import Compiler, Toolkit
+from .installed import PLATFORMS
+from .platform import Variables
+
+Wrap = Callable[[Path], Path]
+"""Returns a compiler's stand-in, which goes through the launcher."""
+
+_TINY_KERNEL = "__global__ void trial(float *x) { x[threadIdx.x] = sqrtf(x[0]); }"
+
+
+class Toolchain(msgspec.Struct, frozen=True):
+    compiler: Compiler
+    toolkit: Toolkit | None
+    archs: Archs
+
+    def variables(self) -> Variables:
+        """Return what every command of the build gets."""
+        host: Variables = {"CC": self.compiler.cc, "CXX": self.compiler.cxx}
+        if not self.toolkit:
+            return host
+        return host | PLATFORMS[self.toolkit.gpu].variables(self.toolkit, self.compiler, self.archs)
+
+    def make_variables(self, wrap: Wrap) -> Variables:
+        """Return CC, CXX, and NVCC or HIPCC."""
+        programs = {"CC": self.compiler.cc, "CXX": self.compiler.cxx}
+        if self.toolkit:
+            programs[self.toolkit.compiler.name.upper()] = self.toolkit.compiler
+        return {name: wrap(program) for name, program in programs.items()}
+
+    def python_variables(self, wrap: Wrap, launcher: Path) -> Variables:
+        """Return what setuptools, torch's extension builder and scikit-build-core read."""
+        variables = self.make_variables(wrap) | self.cmake_launchers(launcher, "CUDA", "HIP")
+        # torch would put any ccache on PATH in front of ours, and ask nvcc for a list that sccache cannot give.
+        variables |= {"TORCH_NO_COMPILER_WRAPPER": "1", "TORCH_EXTENSION_SKIP_NVCC_GEN_DEPENDENCIES": "1"}
+        if self.toolkit:
+            variables["PYTORCH_NVCC"] = wrap(self.toolkit.compiler)
+            variables |= PLATFORMS[self.toolkit.gpu].python_variables(self.toolkit)
+        return variables
+
+    def cmake_defines(self, launcher: Path) -> Variables:
+        defines: Variables = {"CMAKE_C_COMPILER": self.compiler.cc, "CMAKE_CXX_COMPILER": self.compiler.cxx}
+        defines |= self.cmake_launchers(launcher, "C", "CXX", "CUDA", "HIP") | self.cmake_archs()
+        if self.toolkit:
+            defines |= PLATFORMS[self.toolkit.gpu].cmake_defines(self.toolkit, self.compiler)
+        return defines
+
+    def cmake_archs(self) -> Variables:
+        return PLATFORMS[self.toolkit.gpu].cmake_archs(self.archs) if self.toolkit else {}
+
+    def cmake_launchers(self, launcher: Path, *languages: str) -> Variables:
+        return {f"CMAKE_{language}_COMPILER_LAUNCHER": launcher for language in languages}
+
+    def trial(self, folder: Path) -> list[str]:
+        """Write a tiny GPU file, and return the command that compiles it there. A host compiler has been probed."""
+        if not self.toolkit:
+            return []
+        platform = PLATFORMS[self.toolkit.gpu]
+        name, include = platform.tiny_file
+        (folder / name).write_text(f"{include}\n{_TINY_KERNEL}\n")
+        host = platform.host_flags(self.compiler)
+        return [str(self.toolkit.compiler), "-c", name, "-o", "trial.o", *self.archs.flags, *host]
+
+    def __str__(self) -> str:
+        gpu = f"{self.toolkit.compiler.name} {self.toolkit.version} with " if self.toolkit else ""
+        return f"{gpu}{self.compiler}"

@@ -1,0 +1,159 @@
+"""NVIDIA's toolkit: the machine's own, one that is provisioned part by part, or the first completed by the second."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from ..host.probes import Probes, is_script
+from ..model.arch import Arch, Archs, CudaArch
+from ..model.digests import text_digest
+from ..model.plan import Step, Target
+from ..model.recipe import Provides, Recipe, Role, Spec
+from ..model.target import Compiler, Toolkit
+from ..model.version import Version
+from .cuda_compat import cuda_releases_with, newest_host_compiler, pytorch_cuda_archs
+from .layout import add_linker_names, link_missing
+from .platform import Platform, Variables
+
+_INCLUDED_BY_TORCH = {"cublas_v2.h", "cusparse.h", "cusolverDn.h"}
+
+
+class Cuda(Platform):
+    gpu = "cuda"
+    compiler_name = "nvcc"
+    home_variables = ("CUDA_HOME", "CUDA_PATH")
+    arch_variables = ("TORCH_CUDA_ARCH_LIST", "CUDAARCHS")
+    make_arch_variable = "NVCC_GENCODE"
+    can_be_provisioned = True
+    tiny_file = ("trial.cu", "#include <math.h>")
+
+    def identify(self, program: Path, probes: Probes) -> Toolkit | None:
+        if not os.path.isfile(program):
+            return None
+        nvcc = program.resolve()
+        if not nvcc.with_name("nvcc.profile").exists():
+            # A wrapper script: only nvcc itself knows where it lives.
+            here = re.search(r"_HERE_=(.+)", probes.ask(nvcc, "--dryrun", "-E", "-x", "cu", os.devnull))
+            inner = Path(here[1].strip(), "nvcc") if here else nvcc
+            nvcc = inner if (inner.parent.parent / "include/cuda_runtime.h").exists() else nvcc
+        if not (version := _release_of(nvcc, probes)):
+            return None
+        archs = re.findall(r"compute_(\d+)(\d)\b", probes.ask(nvcc, "--list-gpu-arch"))
+        identity = f"{version} {_site_changes(nvcc, version, probes)}".strip()
+        return Toolkit("cuda", nvcc.parent.parent, Version(version), identity, tuple(map(".".join, archs)))
+
+    def default_archs(self, version: Version, cpu: str) -> str:
+        return pytorch_cuda_archs(version, cpu)
+
+    def arch_objection(self, arch: Arch, version: Version, found: Toolkit | None) -> tuple[str, str] | None:
+        if not isinstance(arch, CudaArch):
+            return "it is an AMD arch, which needs --rocm", "install for each kind of GPU by itself"
+        if releases := cuda_releases_with(arch):
+            nearest = releases.rpartition("=")[2]
+            return None if version.matches(releases) else (f"it needs CUDA {releases}", f"use --cuda {nearest}")
+        # For an arch that is newer than our table, the compiler's own word counts.
+        if found and arch.base in found.archs and not cuda_releases_with(CudaArch(arch.major, arch.minor)):
+            return None
+        return "no CUDA release is known to have it", "check its spelling"
+
+    def host_compiler_limit(self, version: Version, family: str) -> int:
+        return newest_host_compiler(version, family)
+
+    def build_requires(self, recipe: Recipe, spec: Spec, with_role: Callable[[Role], list[Recipe]]) -> list[str]:
+        parts = with_role(Role.CUDA_COMPILER)[:1]
+        if recipe.wheel and recipe.torch == "required":
+            parts += (part for part in with_role(Role.CUDA_PART) if _INCLUDED_BY_TORCH & set(part.provides.headers))
+        return [part.name for part in parts]
+
+    def assemble(self, target: Target, parts: Sequence[Step], view: Path) -> Toolkit | None:
+        """The machine's own toolkit is linked to, never written."""
+        found = target.toolkit
+        if not parts and not (found and _is_from_wheels(found)):
+            return found
+        for name in ("bin", "include", "lib"):
+            (view / name).mkdir(parents=True, exist_ok=True)
+        (view / "lib64").symlink_to("lib")
+        family = os.uname().machine
+        per_cpu = view / "targets" / f"{'sbsa' if family == 'aarch64' else family}-linux"
+        per_cpu.mkdir(parents=True, exist_ok=True)
+        for name in ("include", "lib"):
+            (per_cpu / name).symlink_to(f"../../{name}")
+        if found:
+            link_missing(found.lib, view / "lib")
+            link_missing(found.root, view, skip=("lib", "lib64", "targets", ".buildkit"))
+            add_linker_names(view / "lib")
+        # nvcc finds its toolkit by its own path, and CMake, torch and sccache all follow links to it.
+        nvcc = view / "bin/nvcc"
+        real = nvcc.resolve()
+        nvcc.unlink()
+        shutil.copy2(real, nvcc)
+        provisioned = (part.spec.version for part in parts if part.role is Role.CUDA_COMPILER)
+        return Toolkit("cuda", view, next(provisioned, found.version if found else target.version))
+
+    def variables(self, toolkit: Toolkit, compiler: Compiler, archs: Archs) -> Variables:
+        return {
+            **dict.fromkeys(self.home_variables, toolkit.root),
+            "CUDACXX": toolkit.compiler,
+            "CUDAHOSTCXX": compiler.cxx,
+            "NVCC_CCBIN": compiler.cxx,
+            "TORCH_CUDA_ARCH_LIST": archs.torch,
+            "CUDAARCHS": archs.cmake,
+        }
+
+    def python_variables(self, toolkit: Toolkit) -> Variables:
+        return {"FORCE_CUDA": "1", "CUDAToolkit_ROOT": toolkit.root}
+
+    def cmake_defines(self, toolkit: Toolkit, compiler: Compiler) -> Variables:
+        return {
+            "CMAKE_CUDA_COMPILER": toolkit.compiler,
+            "CMAKE_CUDA_HOST_COMPILER": compiler.cxx,
+            "CUDAToolkit_ROOT": toolkit.root,
+        }
+
+    def cmake_archs(self, archs: Archs) -> Variables:
+        return {"CMAKE_CUDA_ARCHITECTURES": archs.cmake}
+
+    def host_flags(self, compiler: Compiler) -> list[str]:
+        return ["-ccbin", str(compiler.cxx)]
+
+
+def has_part(toolkit: Toolkit, provides: Provides) -> bool:
+    """Tell whether a toolkit holds every file of one of its parts."""
+    lib, major = toolkit.lib, toolkit.version.major
+    places = [
+        *([lib / f"lib{name}{suffix}" for suffix in (".so", ".a", f".so.{major}")] for name in provides.libraries),
+        *([toolkit.include / name, toolkit.include / "cccl" / name] for name in provides.headers),
+        *([toolkit.root / "bin" / name] for name in provides.programs),
+        *([toolkit.root / name, lib / name.removeprefix("lib/")] for name in provides.files),
+    ]
+    return toolkit.gpu == "cuda" and bool(places) and all(any(map(os.path.exists, choices)) for choices in places)
+
+
+def _is_from_wheels(toolkit: Toolkit) -> bool:
+    """NVIDIA's wheels have no links, so neither lib64, where nvcc looks, nor the names that a linker takes."""
+    return (toolkit.lib / f"libcudart.so.{toolkit.version.major}").exists() and not (
+        toolkit.lib / "libcudart.so"
+    ).exists()
+
+
+def _release_of(tool: Path, probes: Probes) -> str:
+    match = re.search(r"release [\d.]+, V(\d+\.\d+[\d.]*)", probes.ask(tool, "--version"))
+    return match[1] if match else ""
+
+
+def _site_changes(nvcc: Path, version: str, probes: Probes) -> str:
+    """Digest what a site has changed about nvcc: a script in its place, flags in its profile, or another ptxas.
+
+    NVIDIA's own has none, so that its version names it whether it was found or provisioned.
+    """
+    ptxas = nvcc.with_name("ptxas")
+    changes = [probes.digest(tool) for tool in (nvcc, ptxas) if is_script(tool)]
+    changes += {_release_of(ptxas, probes)} - {version, ""}
+    if (profile := nvcc.with_name("nvcc.profile")).is_file():
+        text = re.sub(r"(?m)^\s*#.*", "", profile.read_text(errors="replace"))
+        changes += re.findall(r'(?<![^\s"=])-(?![IL]|isystem)[^\s"]+', text)
+    return text_digest(*changes)[:16] if changes else ""

@@ -1,0 +1,56 @@
+"""The toolkits and host compilers that this machine has. Each is looked up on first use only."""
+
+from __future__ import annotations
+
+import functools
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..host.contents import cpu_model
+from ..host.probes import Probes
+from ..host.tools import cmake_version
+from ..model.target import Compiler, Gpu, Toolkit
+from ..settings.load import Settings
+from .cuda import Cuda
+from .host_compiler import compiler_identity, find_compilers, named_compiler
+from .platform import Platform
+from .rocm import Rocm
+
+PLATFORMS: dict[Gpu, Platform] = {"cuda": Cuda(), "rocm": Rocm()}
+NATIVE_CPU = "cpu.native"
+WATCHED_PROGRAMS = {"cmake": "cmake", "gfortran": "fortran"}
+"""By program, the optional input that it brings into the key of a build that runs it."""
+
+
+class InstalledToolchains:
+    def __init__(self, settings: Settings, probes: Probes) -> None:
+        self._settings = settings
+        self._probes = probes
+        self._path = settings.environ.get("PATH", "")
+        self.toolkits = functools.cache(self._toolkits)
+        self.identity = functools.cache(self._identity)
+
+    def compilers(self) -> Iterator[Compiler]:
+        settings = self._settings
+        if settings.cc or settings.cxx:
+            yield named_compiler(cc=settings.cc, cxx=settings.cxx, environ=settings.environ, probes=self._probes)
+        else:
+            yield from find_compilers(environ=settings.environ, probes=self._probes)
+
+    @functools.cached_property
+    def optional_inputs(self) -> dict[str, str]:
+        """What joins the key only of a build that turns out to use it."""
+        inputs = {"cmake": cmake_version(), NATIVE_CPU: cpu_model()}
+        if fortran := shutil.which("gfortran", path=self._path):
+            inputs["fortran"] = compiler_identity([(Path(fortran), "f95")], search_path="", probes=self._probes)
+        return inputs
+
+    def _toolkits(self, gpu: Gpu) -> dict[str, Toolkit]:
+        """Return the toolkits by how each was found, the machine's default first."""
+        home = getattr(self._settings, f"{gpu}_home")
+        return PLATFORMS[gpu].find(home=home, environ=self._settings.environ, probes=self._probes)
+
+    def _identity(self, compiler: Compiler) -> str:
+        programs = [(compiler.cc, "c"), (compiler.cxx, "c++")]
+        return compiler_identity(programs, search_path=self._path, probes=self._probes)

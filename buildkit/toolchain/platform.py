@@ -1,0 +1,108 @@
+"""What buildkit asks of a kind of GPU toolkit. cuda.py and rocm.py answer."""
+
+from __future__ import annotations
+
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from ..host.probes import Probes
+from ..model.arch import Arch, Archs
+from ..model.plan import Step, Target
+from ..model.recipe import Recipe, Role, Spec
+from ..model.target import Compiler, Gpu, Toolkit
+from ..model.version import Version
+
+Variables = dict[str, str | Path]
+
+
+class Platform(ABC):
+    gpu: Gpu
+    compiler_name: str
+    home_variables: Sequence[str]
+    """The variables that name a toolkit, the usual one first."""
+    arch_variables: Sequence[str]
+    """The variables in which users give an arch list."""
+    make_arch_variable: str
+    """The variable in which a declared Makefile gets the arch flags."""
+    can_be_provisioned: bool
+    tiny_file: tuple[str, str]
+    """The name and the first line of a file that shows whether the toolkit works."""
+
+    def find(self, *, home: Path | None, environ: Mapping[str, str], probes: Probes) -> dict[str, Toolkit]:
+        """Return the toolkits by how each was found, the machine's default first. With `home`, only that one."""
+        found: dict[str, Toolkit] = {}
+        for how, program in self._places(home, environ):
+            toolkit = self.identify(program, probes)
+            if toolkit and not any(toolkit.root.samefile(other.root) for other in found.values()):
+                found[how] = toolkit
+        return found
+
+    def _places(self, home: Path | None, environ: Mapping[str, str]) -> Iterator[tuple[str, Path]]:
+        program = Path("bin", self.compiler_name)
+        if home:
+            yield f"{self.gpu}-home", home / program
+            return
+        for name in self.home_variables:
+            if environ.get(name):
+                yield name, Path(environ[name]).absolute() / program
+        if on_path := shutil.which(self.compiler_name, path=environ.get("PATH")):
+            yield f"{self.compiler_name} on PATH", Path(on_path).absolute()
+        for pattern in (self.gpu, f"{self.gpu}-*"):
+            for parent in ("/usr/local", "/opt"):
+                for root in sorted(Path(parent).glob(pattern), reverse=True):
+                    yield str(root), root / program
+
+    @abstractmethod
+    def identify(self, program: Path, probes: Probes) -> Toolkit | None:
+        """Return the toolkit that a compiler belongs to, if it works."""
+
+    @abstractmethod
+    def default_archs(self, version: Version, cpu: str) -> str:
+        """Return the list of PyTorch's releases."""
+
+    @abstractmethod
+    def arch_objection(self, arch: Arch, version: Version, found: Toolkit | None) -> tuple[str, str] | None:
+        """Say why a release cannot compile for an arch, and what to do."""
+
+    def host_compiler_limit(self, version: Version, family: str) -> int | None:
+        """Return the newest major of gcc or clang that a release takes."""
+        return None
+
+    def build_requires(self, recipe: Recipe, spec: Spec, with_role: Callable[[Role], list[Recipe]]) -> list[str]:
+        """Name the parts of the toolkit that a build gets without asking."""
+        return []
+
+    def key_inputs(self, target: Target, needs: Sequence[Step]) -> dict[str, str]:
+        """The compiler stands for all parts of the toolkit, so that a found and a provisioned one give one key."""
+        provisioned = (str(step.spec.version) for step in needs if step.role is Role.CUDA_COMPILER)
+        return {self.compiler_name: next(provisioned, target.toolkit.identity if target.toolkit else "")}
+
+    def assemble(self, target: Target, parts: Sequence[Step], view: Path) -> Toolkit | None:
+        """Return the toolkit to build with. `view` holds the files of the provisioned `parts`."""
+        return target.toolkit
+
+    @abstractmethod
+    def variables(self, toolkit: Toolkit, compiler: Compiler, archs: Archs) -> Variables:
+        """Return what every build gets."""
+
+    @abstractmethod
+    def python_variables(self, toolkit: Toolkit) -> Variables:
+        """Return what setuptools and torch's extension builder read besides."""
+
+    @abstractmethod
+    def cmake_defines(self, toolkit: Toolkit, compiler: Compiler) -> Variables:
+        """Return what CMake needs to use the toolkit."""
+
+    @abstractmethod
+    def cmake_archs(self, archs: Archs) -> Variables:
+        """Return the arch list under each name that CMake projects read."""
+
+    def cmake_prefixes(self, toolkit: Toolkit) -> list[Path]:
+        """Return where CMake finds the toolkit's own packages."""
+        return []
+
+    def host_flags(self, compiler: Compiler) -> list[str]:
+        """Return the flags that name the host compiler."""
+        return []
