@@ -9,6 +9,7 @@ This is an entry point, as the command line is: pip shows what it writes to stde
 
 from __future__ import annotations
 
+import inspect
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,20 @@ def __getattr__(name: str) -> Any:
     """The hooks for sdists, metadata and requirements compile nothing, and are scikit-build-core's own."""
     if name not in scikit_build.__all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(scikit_build, name)
+    hook = getattr(scikit_build, name)
+
+    def without_our_settings(*args: Any, **kwargs: Any) -> Any:
+        arguments = inspect.signature(hook).bind(*args, **kwargs).arguments
+        return hook(**{**arguments, "config_settings": _split(arguments.get("config_settings"))[1]})
+
+    return without_our_settings
+
+
+def _split(settings: ConfigSettings) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return buildkit's own settings, as in `-C buildkit.arch=9.0`, and scikit-build-core's."""
+    given = settings or {}
+    ours = {key.removeprefix("buildkit."): value for key, value in given.items() if key.startswith("buildkit.")}
+    return ours, {key: value for key, value in given.items() if not key.startswith("buildkit.")}
 
 
 def _build(hook: str, folder: str, settings: ConfigSettings, metadata: str | None) -> str:
@@ -45,9 +59,7 @@ def _build(hook: str, folder: str, settings: ConfigSettings, metadata: str | Non
     from .settings.load import load_settings
 
     reporter = Console(verbose=True)  # pip hides it unless asked
-    given = settings or {}
-    ours = {key.removeprefix("buildkit."): value for key, value in given.items() if key.startswith("buildkit.")}
-    theirs = {key: value for key, value in given.items() if not key.startswith("buildkit.")}
+    ours, theirs = _split(settings)
     try:
         return build_project(Session(load_settings(ours), reporter), hook, Path(folder), theirs, metadata).name
     except BuildkitError as error:

@@ -12,6 +12,7 @@ from typing import Any
 import pluggy
 
 from . import hooks
+from .declared import data_recipe
 from .model.errors import Refused, refuse_all, suggest
 from .model.pins import Stack
 from .model.plugin_types import Origin, RecipeFolders, Remote
@@ -109,8 +110,7 @@ class Registry:
     def _load_folders(self, choose: Callable[[RecipeFolders], Sequence[str]]) -> None:
         for plugin, folders in self._folders:
             for folder in choose(folders):
-                load = functools.partial(importlib.import_module, f"{folders.package}.{folder}")
-                self._load(plugin.partition(":")[0], folder, load)
+                self._load(plugin.partition(":")[0], folder, functools.partial(_plugin_in, folders, folder))
 
     def _load(self, distribution: str, name: str, load: Callable[[], object]) -> None:
         plugin = f"{distribution}:{canonical_name(name)}"  # pluggy would skip a second plugin of one name in silence
@@ -150,3 +150,18 @@ class Registry:
             self._reporter.warn(
                 f"the plugin {plugin} is broken ({self.broken[plugin]}); the setting disable-plugins leaves it out"
             )
+
+
+def _plugin_in(folders: RecipeFolders, folder: str) -> object:
+    if (folders.root / folder / "__init__.py").exists():
+        return importlib.import_module(f"{folders.package}.{folder}")
+    return _OneRecipe(data_recipe(canonical_name(folder), folders.root / folder))
+
+
+class _OneRecipe:
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
+
+    @hooks.hookimpl
+    def buildkit_recipes(self) -> list[Recipe]:
+        return [self._recipe]

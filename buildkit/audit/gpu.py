@@ -59,7 +59,8 @@ def check_device_code(
     else:
         findings.fail(
             f"it holds no device code at all, but {spec.archs} was asked for",
-            "if it has no kernels of its own, say so with `kernels = []` in its `provides`",
+            "if it built for the CPU alone, set its switch for the GPU in `env` or `args`; "
+            "if it has no kernels of its own, say so with `kernels = []`",
         )
     return found, spec.archs
 

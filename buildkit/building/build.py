@@ -28,7 +28,7 @@ class Build:
         self.options = self.spec.options
         self.source_name = source_name
         """Which of the release's alternative sources was fetched."""
-        self.source = space.tree.source
+        self.source = space.tree.source / space.step.subdir
         """The unpacked and patched source."""
         self.has_old_output = has_old_output
         """The source is a folder that seems to hold what the user's own build left."""
@@ -38,6 +38,9 @@ class Build:
         """Where the result goes, laid out as a prefix."""
         self.prefix = prefix or self.stage
         """The prefix to configure for: the stage, unless the recipe is not relocatable."""
+        self.fill = space.fill
+        """Fills in `{cuda}`, `{deps}` and the other placeholders."""
+        self._added = [self.fill(arg) for arg in space.step.args]
 
     @property
     def deps(self) -> Path:
@@ -65,6 +68,11 @@ class Build:
     def jobs(self) -> int:
         """For tools that cannot share the job pool."""
         return self._space.runner.jobs
+
+    @property
+    def arch_variables(self) -> dict[str, str]:
+        """The usual Makefile variable for the arch flags."""
+        return self._space.compilers.make_arch_variables()
 
     def cached(self, compiler: Path) -> Path:
         """Return a stand-in for a compiler that goes through the compile cache, for tools that take one path."""
@@ -94,7 +102,7 @@ class Build:
         }
         flags = [f"-D{name}={_spell(value, 'ON', 'OFF')}" for name, value in settings.items()]
         folders = ("-S", source or self.source, "-B", self.work)
-        self.run("cmake", "-G", "Ninja", *folders, *flags, *args, env=env)
+        self.run("cmake", "-G", "Ninja", *folders, *flags, *args, *self._added, env=env)
         self.run("ninja", "-C", self.work, *targets, env=env)
         if install:
             self.run("cmake", "--install", self.work, env={**self._destination(), **(env or {})})
@@ -104,7 +112,7 @@ class Build:
         settings = {**self._compilers(), **(variables or {})}
         # make would expand a dollar sign, and a value is text.
         assignments = [f"{name}={_spell(value, '1', '0').replace('$', '$$')}" for name, value in settings.items()]
-        self.run("make", *args, *assignments, cwd=cwd)
+        self.run("make", *args, *assignments, *self._added, cwd=cwd)
 
     def autotools(
         self,
@@ -116,14 +124,15 @@ class Build:
     ) -> None:
         """Run the configure script in the source folder, then make, then the `install` targets."""
         env = {**self._compilers(), **(env or {})}
-        self.run(self.source / script, f"--prefix={self.prefix}", f"--libdir={self.prefix / 'lib'}", *args, env=env)
+        layout = (f"--prefix={self.prefix}", f"--libdir={self.prefix / 'lib'}")
+        self.run(self.source / script, *layout, *args, *self._added, env=env)
         self.run("make", *targets, env=env)
         self.run("make", *install, *(f"{name}={value}" for name, value in self._destination().items()), env=env)
 
     def meson(self, *args: Text) -> None:
         """Set up, compile and install. The recipe names `meson` in its `build_requires`."""
         layout = (f"--prefix={self.prefix}", "--libdir=lib", "--buildtype=release", "--wrap-mode=nodownload")
-        self.run("meson", "setup", *layout, *args, self.work, env=self._compilers())
+        self.run("meson", "setup", *layout, *args, *self._added, self.work, env=self._compilers())
         self.run("ninja", "-C", self.work)
         self.run("meson", "install", "-C", self.work, "--no-rebuild", env=self._destination())
 
@@ -135,7 +144,8 @@ class Build:
         settings: Mapping[str, str] | None = None,
     ) -> None:
         """Build a wheel with the user's Python and torch. `settings` go to the project's build backend."""
-        build_wheel(self._space, source=source or self.source, env=env or {}, settings=settings or {})
+        added = {key: value for key, _, value in (arg.partition("=") for arg in self._added)}
+        build_wheel(self._space, source=source or self.source, env=env or {}, settings={**(settings or {}), **added})
 
     def python(self, *argv: Text, cwd: Path | None = None, env: Mapping[str, Text] | None = None) -> None:
         """Run the user's Python with the build tools and the cached compilers."""

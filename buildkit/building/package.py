@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import subprocess
 from pathlib import Path
 
 from ..audit.elf import ELF
@@ -66,6 +67,8 @@ class Builder:
                     raise
             if prefix:
                 collect_destdir(tree, prefix)
+            for alias, folder in space.rules.aliases.items():
+                _replace_in_text(tree.stage, alias, folder)
             refuse_leaks(str(step), tree.stage, step.secrets)
             task.update(detail="proving")
             proof = self.prove(space, prefix)
@@ -94,6 +97,7 @@ class Builder:
             )
         except ProofError as error:
             error.details.append(f"tree: {tree.root}")
+            space.record_failure(tree.source, space.env, error)
             raise
         if confine.NETWORK in space.runner.unenforced:
             proof.unproven.append("that its build used no network: this system gave no means to deny it")
@@ -114,6 +118,8 @@ class Builder:
             apply_patch(patch, tree.source)
             if file_digest(patch) != digest:
                 raise BuildError(f"{patch} has changed since it was planned", hints=[_AGAIN])
+        if not (tree.source / step.subdir).is_dir():
+            raise BuildError(f"the source of {step} has no folder {step.subdir}", hints=["correct `subdir`"])
         return has_old_output
 
     def _describe(self, space: Workspace, proof: Proof, source_name: str, used: set[str]) -> Package:
@@ -140,6 +146,16 @@ class Builder:
             env=dict(step.provides.env),
             wheels=sorted(os.path.relpath(wheel, stage) for wheel in stage.glob("wheels/*.whl")),
         )
+
+
+def _replace_in_text(folder: Path, old: str, new: str) -> None:
+    argv = ["grep", "-rlIFZ", "--", old, str(folder)]
+    found = subprocess.run(argv, env={"PATH": os.defpath, "LC_ALL": "C"}, capture_output=True).stdout
+    for path in (Path(os.fsdecode(name)) for name in found.split(b"\0") if name):
+        mode = path.stat().st_mode
+        path.chmod(mode | 0o200)
+        path.write_bytes(path.read_bytes().replace(os.fsencode(old), os.fsencode(new)))
+        path.chmod(mode)
 
 
 def _may_need_others(stage: Path) -> bool:

@@ -12,7 +12,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from ..locks import try_lock
@@ -57,6 +57,10 @@ def build_root(build_dir: Path) -> Path:
     return private_folder() / f"build-{hashlib.sha256(os.fsencode(build_dir)).hexdigest()[:8]}"
 
 
+def tree_lock(folder: Path) -> AbstractContextManager[bool]:
+    return try_lock(folder.with_name(f".{folder.name}.buildkit-lock"))
+
+
 @contextmanager
 def claim_tree(root: Path, name: str) -> Iterator[BuildTree]:
     """Lend a package's tree, or a numbered one while another run, or anything else, has the name.
@@ -65,7 +69,7 @@ def claim_tree(root: Path, name: str) -> Iterator[BuildTree]:
     """
     for number in itertools.count():
         folder = root / (f"{name}.{number}" if number else name)
-        with try_lock(root / f".{folder.name}.buildkit-lock") as locked:
+        with tree_lock(folder) as locked:
             if not locked or (os.path.lexists(folder) and not _is_ours(folder)):
                 continue
             folder.mkdir(exist_ok=True)

@@ -6,20 +6,22 @@ build tools ahead of their packages on the import path.
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import shutil
+import sys
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..host.python import find_python
+from ..model.build_tree import BUILD_WHEELS, PROGRAMS_ON_PATH
+from ..model.direct import PYPI
 from ..model.errors import BuildError, Refused
 from ..model.target import Python
 from ..model.version import canonical_name
 from .workspace import Text, Workspace
-
-# What projects list among their build requirements, but get as programs on PATH.
-_PROGRAMS = {"cmake", "ninja", "patchelf"}
 
 
 def build_wheel(space: Workspace, *, source: Path, env: Mapping[str, Text], settings: Mapping[str, str]) -> None:
@@ -37,7 +39,9 @@ def build_wheel(space: Workspace, *, source: Path, env: Mapping[str, Text], sett
     except BuildException as error:
         raise BuildError(f"{space.step.spec.name}: cannot build a wheel", details=[str(error)]) from error
     try:
-        builder.build("wheel", space.tree.stage / "wheels", config_settings=dict(settings))
+        with warnings.catch_warnings():  # the library repeats the backend's on our terminal, and the log has them
+            warnings.simplefilter("ignore")
+            builder.build("wheel", space.tree.stage / "wheels", config_settings=dict(settings))
     except BuildBackendException as wrapped:
         cause = wrapped.exception
         failure = cause if isinstance(cause, BuildError) else None
@@ -53,6 +57,7 @@ def python_environment(space: Workspace, env: Mapping[str, Text]) -> dict[str, T
     """Return what the user's Python needs in order to build, on top of the build's own variables and under `env`."""
     given = {**space.env, **{name: os.fspath(value) for name, value in env.items()}}
     tools = space.deps / "python"
+    site = _install_build_requirements(space)
     torch = _python(space).torch
     torch_cmake = [f"{torch.root}/share/cmake"] if torch else []
     toolchain = space.toolchain
@@ -73,10 +78,21 @@ def python_environment(space: Workspace, env: Mapping[str, Text]) -> dict[str, T
         "CMAKE_MAKE_PROGRAM": "ninja",
         "SKBUILD_BUILD_DIR": space.tree.work / "skbuild",
         **env,
-        "PYTHONPATH": _joined(os.pathsep, str(tools), given.get("PYTHONPATH"), *_added_folders(space)),
+        "PYTHONPATH": _joined(os.pathsep, site, str(tools), given.get("PYTHONPATH"), *_added_folders(space)),
+        "PATH": _joined(os.pathsep, site and f"{site}/bin", given.get("PATH")),
         "CMAKE_PREFIX_PATH": _joined(os.pathsep, given.get("CMAKE_PREFIX_PATH"), str(tools), *torch_cmake),
         "CMAKE_ARGS": _joined(" ", *archs, given.get("CMAKE_ARGS")),
     }
+
+
+def _install_build_requirements(space: Workspace) -> str:
+    """Return the folder that holds them, if there are any."""
+    wheels = sorted((space.deps / BUILD_WHEELS).glob("*.whl"))
+    if wheels and not space.tree.site.exists():
+        pip = (sys.executable, "-m", "pip", "--isolated", "--python", _python(space).executable, "install")
+        flags = ("--no-index", "--no-deps", "--no-compile", "--no-cache-dir", "--disable-pip-version-check", "--quiet")
+        space.run([*pip, *flags, "--target", space.tree.site, *wheels], cwd=space.tree.tmp, env={})
+    return str(space.tree.site) if wheels else ""
 
 
 def _python(space: Workspace) -> Python:
@@ -104,11 +120,16 @@ def _missing_requirements(space: Workspace, requirements: set[str]) -> list[str]
     from ..host.packages import Packages
 
     python = _python(space)
-    packages = Packages(python, ahead=[str(space.deps / "python")])
-    lacking = [str(need) for need in packages.unmet(sorted(requirements)) if canonical_name(need.name) not in _PROGRAMS]
+    packages = Packages(python, ahead=[str(space.tree.site), str(space.deps / "python")])
+    lacking = [
+        str(need) for need in packages.unmet(sorted(requirements)) if canonical_name(need.name) not in PROGRAMS_ON_PATH
+    ]
     if not lacking:
         return []
-    return [f"its build also asks for {', '.join(lacking)}, which neither our tools nor {python.executable} provide"]
+    line = f"build-requires = {json.dumps([PYPI + need for need in lacking])}"
+    return [
+        f"its build also asks for {', '.join(lacking)}, which neither our tools nor {python.executable} provide: {line}"
+    ]
 
 
 def _joined(separator: str, *parts: str | None) -> str:

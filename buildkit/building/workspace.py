@@ -6,6 +6,7 @@ Only the variables that are listed here or keyed get in, so an image's CFLAGS ha
 from __future__ import annotations
 
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,19 +14,22 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..host.tools import bundled_tool
+from ..host.torch import cxx_standard, torch_libraries
 from ..jobs.calls import EMBEDS
-from ..jobs.runner import PackageRunner, Rules
+from ..jobs.rules import Rules
+from ..jobs.runner import PackageRunner
 from ..jobs.runtime import BuildRuntime
 from ..model.arch import Archs
-from ..model.build_tree import BuildTree
-from ..model.errors import BuildError
+from ..model.build_tree import PROGRAMS_ON_PATH, BuildTree
+from ..model.errors import BuildError, BuildkitError
 from ..model.plan import Buildable, Target, closure
 from ..model.recipe import Role
 from ..model.report import Task
 from ..model.target import Compiler, library_folders
 from ..toolchain.assembled import Toolchain
 from ..toolchain.installed import PLATFORMS
-from . import views
+from ..toolchain.layout import add_linker_names, link_missing
+from . import failed, views
 
 Text = str | os.PathLike[str]
 
@@ -37,6 +41,7 @@ class Workspace:
     """A tree in which commands can run."""
 
     runner: PackageRunner
+    rules: Rules
 
     def __init__(
         self,
@@ -62,6 +67,7 @@ class Workspace:
             compiler = self.step.provisioned_compiler
             shown = (need for need in self._needs if not need.role.in_toolkit and need is not compiler)
             views.merge(shown, self.dependencies, self.tree.deps)
+            self._add_torch_libraries()
         return self.tree.deps
 
     @property
@@ -72,8 +78,41 @@ class Workspace:
 
     def run(self, argv: Sequence[Text], *, cwd: Path, env: Mapping[str, Text]) -> None:
         _ = self.deps
-        extra = {name: os.fspath(value) for name, value in env.items()}
-        self.runner.run([os.fspath(arg) for arg in argv], cwd=cwd, env=self.env | extra)
+        variables = self.env | {name: os.fspath(value) for name, value in env.items()}
+        try:
+            self.runner.run([os.fspath(arg) for arg in argv], cwd=cwd, env=variables)
+        except BuildError as error:
+            self.record_failure(cwd, variables, error)
+            raise
+
+    def record_failure(self, cwd: Path, env: dict[str, str], error: BuildkitError) -> None:
+        if self.toolchain and self.step.role is not Role.PROJECT:
+            failed.record(self.tree, failed.FailedCommand(self.rules, cwd, env))
+            error.details.append(f"to enter it: buildkit shell {self.tree.root.name}")
+
+    def fill(self, text: str) -> str:
+        """Fill in the placeholders of a table's `args` and `env`. Any other braces stay text."""
+        toolkit, archs = self.toolchain and self.toolchain.toolkit, self.step.spec.archs
+        known = {"deps": self.tree.deps, "stage": self.tree.stage, "archs": archs.torch, "archs.cmake": archs.cmake}
+        known |= {toolkit.gpu: toolkit.root} if toolkit else {}
+
+        def value(match: re.Match[str]) -> str:
+            if match[1] in PLATFORMS and match[1] not in known:
+                hint = f'set gpu = "{match[1]}" in its table, and build for that'
+                raise BuildError(f"{self.step.name} uses {match[0]}, but has no such toolkit", hints=[hint])
+            return str(known.get(match[1], match[0]))
+
+        return re.sub(r"(?<!\$)\{([a-z.]+)\}", value, text)
+
+    def _add_torch_libraries(self) -> None:
+        step = self.step
+        if step.spec.torch and step.recipe.wheel and step.recipe.torch == "required":
+            planned = {need.name for need in self._needs}
+            for name, library in torch_libraries(step.spec.torch).items():
+                for folder in () if name in planned else ("include", "lib"):
+                    (self.tree.deps / folder).mkdir(exist_ok=True)
+                    link_missing(library.root / folder, self.tree.deps / folder)
+            add_linker_names(self.tree.deps / "lib")
 
     def _assemble_toolchain(self, target: Target | None) -> Toolchain | None:
         step, tree, compiler, toolkit = self.step, self.tree, self.step.compiler, None
@@ -91,8 +130,9 @@ class Workspace:
         step, tree = self.step, self.tree
         # A source that lies inside some checkout must not take that checkout's commit for its own.
         ours: dict[str, Text] = {"HOME": tree.home, "TMPDIR": tree.tmp, "LANG": "C.UTF-8"}
-        ours |= {"GIT_CEILING_DIRECTORIES": tree.root, **(self.toolchain.variables() if self.toolchain else {})}
-        given = dict(step.env)
+        ours["GIT_CEILING_DIRECTORIES"] = tree.root
+        ours |= self.toolchain.variables(tree.toolkit_home) if self.toolchain else {}
+        given = {name: self.fill(value) for name, value in step.env.items()}
         if step.role is Role.PROJECT:
             ours = {name: value for name, value in ours.items() if name not in _NOT_FOR_A_PROJECT}
             given |= {name: value for name, value in environ.items() if name not in (*ours, "PATH")}
@@ -111,7 +151,7 @@ class Workspace:
         libraries = [tree.deps / "lib", *library_folders(own[1:])]
         toolkit = self.toolchain.toolkit if self.toolchain else None
         programs = [_bundled_tools(tree.tools), *(prefix / "bin" for prefix in own)]
-        programs += [toolkit.root / "bin"] if toolkit else []
+        programs += [tree.toolkit_home / "bin"] if toolkit else []
         programs += [tree.compiler / "bin"] if step.provisioned_compiler else []
         users_path = [folder for folder in environ.get("PATH", os.defpath).split(os.pathsep) if os.path.isabs(folder)]
         return {
@@ -119,7 +159,7 @@ class Workspace:
             "CMAKE_PREFIX_PATH": [*prefixes, *(PLATFORMS[toolkit.gpu].cmake_prefixes(toolkit) if toolkit else ())],
             "PKG_CONFIG_PATH": [*(folder / "pkgconfig" for folder in libraries), tree.deps / "share/pkgconfig"],
             "CPATH": [prefix / "include" for prefix in own],
-            "LIBRARY_PATH": libraries,
+            "LIBRARY_PATH": [*libraries, *([toolkit.lib / "stubs"] if toolkit and step.recipe.wheel else ())],
             "LD_LIBRARY_PATH": libraries,
         }
 
@@ -139,12 +179,15 @@ def prepare_build(
     space = Workspace(step, tree, dependencies, target, settings.environ)
     toolchain, python = space.toolchain, step.spec.python
     shares_secrets = bool(step.secrets and (settings.compile_cache or settings.farm))
-    rules = Rules(
+    torch, toolkit = step.spec.torch, toolchain and toolchain.toolkit
+    space.rules = Rules(
         name=step.name,
         label=str(step),
         compiles=toolchain is not None,
-        memory_per_job_mb=step.recipe.memory_per_job_mb,
+        memory_per_job_mb=step.memory_per_job_mb,
         archs=Archs() if step.keep_arch_flags else step.spec.archs,
+        standards={f"{torch.root}/include": cxx_standard(torch)} if torch else {},
+        aliases={str(tree.toolkit_home): str(toolkit.root)} if toolkit else {},
         network=step.network,
         secrets=list(step.secrets),
         cached=toolchain is not None and not shares_secrets and not _headers_embed_files(tree.source, space.deps),
@@ -152,7 +195,7 @@ def prepare_build(
         writable=[Path.cwd()] if step.role is Role.PROJECT else [],
     )
     log = settings.cache_dir / "logs" / f"{step.name}-{step.key[:12]}.log"
-    with PackageRunner.open(runtime, tree, rules, log=log, task=task) as space.runner:
+    with PackageRunner.open(runtime, tree, space.rules, log=log, task=task) as space.runner:
         if toolchain:
             space.runner.set_up(toolchain, space.env)
         yield space
@@ -161,7 +204,7 @@ def prepare_build(
 def _bundled_tools(folder: Path) -> Path:
     """Put our own cmake, ninja and patchelf on the PATH without the rest of our environment."""
     (folder / "last").mkdir(parents=True)
-    for name in ("cmake", "ninja", "patchelf"):
+    for name in PROGRAMS_ON_PATH:
         (folder / name).symlink_to(bundled_tool(name))
     # Many builds generate sources with python3, which a bare image may lack.
     (folder / "last/python3").symlink_to(os.path.realpath(sys.executable))

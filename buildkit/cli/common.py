@@ -48,10 +48,13 @@ base_flags = flags(
     click.option("--cache-dir", metavar="DIR", type=_FOLDER, help="Where downloads and builds are kept."),
     click.option("-v", "--verbose", is_flag=True, help="Show the builds' own output, and tracebacks."),
 )
-target_flags = flags(
+gpu_flags = flags(
     click.option("--cuda", metavar="V", help="The CUDA release, as in 12.8. Provisioned if the machine lacks it."),
     click.option("--rocm", metavar="V", help="The ROCm release, as in 7.0."),
     click.option("--arch", metavar="LIST", multiple=True, help='The GPU archs, as in "8.0;9.0", H100 or gfx942.'),
+)
+target_flags = flags(
+    gpu_flags,
     python_flag,
     click.option(
         "-o", "--option", "options", metavar="RECIPE.OPTION=VALUE", multiple=True, help="Set a recipe's option."
@@ -62,11 +65,14 @@ target_flags = flags(
     ),
 )
 locked_flag = click.option("--locked", is_flag=True, help="Fail if anything differs from buildkit.lock.")
-work_flags = flags(
+machine_flags = flags(
     click.option("-j", "--jobs", metavar="N", help="The most compilers at once."),
     click.option("--memory", metavar="SIZE", help="The most memory for builds, as in 16G."),
     click.option("--offline", is_flag=True, default=None, help="Use no network."),
     click.option("--sources", metavar="DIR", type=_FOLDER, help="Take downloads from a folder of `buildkit fetch`."),
+)
+work_flags = flags(
+    machine_flags,
     locked_flag,
     click.option("--push", is_flag=True, help="Publish the artifacts to the first writable remote."),
     click.option("--no-build", is_flag=True, help="Fail rather than compile."),

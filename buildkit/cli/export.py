@@ -27,18 +27,21 @@ _out_flag = click.option(
 @common.specs_argument
 @_out_flag
 @common.target_flags
+@click.option(
+    "--repair", is_flag=True, help="Make manylinux wheels that hold all but torch's and the driver's libraries."
+)
 @common.work_flags
 @common.base_flags
-def wheel(out: Path, dry_run: bool, **given: Any) -> None:
+def wheel(out: Path, repair: bool, dry_run: bool, **given: Any) -> None:
     """Build wheels into a folder, and install nothing."""
     request = common.take_request(given)
     session = common.open_session(given)
-    schedule = export.schedule_wheels(session, request)
+    schedule = export.schedule_wheels(session, request, repair=repair)
     if dry_run:
         print_plan(session, schedule, {}, {}, err=False)
         return
     announce(session, schedule.plan)
-    for path in export.export_wheels(session, request, schedule, out):
+    for path in export.export_wheels(session, request, schedule, out, repair=repair):
         click.echo(path)
 
 

@@ -36,7 +36,8 @@ _DONE = {
 def command(dry_run: bool, as_json: bool, **given: Any) -> None:
     """Build, prove and install packages.
 
-    A SPEC is nccl, nccl==2.29.7 or 'nccl>=2.27'. With none, those of buildkit.toml or of the stack are installed.
+    A SPEC is nccl, nccl==2.29.7 or 'nccl>=2.27'. It may also name a source: pypi:NAME, git+URL@REF, ./PATH, or
+    'NAME @ SOURCE' for a fork. With none, those of buildkit.toml or of the stack are installed.
     """
     started = time.monotonic()
     request = common.take_request(given)

@@ -23,6 +23,7 @@ _COMMANDS = {
     "verify": "installed:verify",
     "env": "use:env",
     "run": "use:run",
+    "shell": "shell",
     "recipes": "catalog:recipes",
     "info": "catalog:info",
     "inspect": "inspect",

@@ -1,4 +1,4 @@
-"""`buildkit new`: write a plugin package that works as it is, for its author to change."""
+"""`buildkit new`: write a project that works as it is, for its author to change."""
 
 from __future__ import annotations
 
@@ -14,23 +14,21 @@ from ..model.version import canonical_name
 from . import common
 
 _TEMPLATES = Path(__file__).with_name("templates")
-_FILES = {
-    "pyproject.toml": "pyproject.toml",
-    "README.md": "README.md",
-    "recipe.py": "$package/__init__.py",
-    "pins.toml": "$package/pins.toml",
-    "CMakeLists.txt": "$package/source/CMakeLists.txt",
-    "library.h": "$package/source/$library.h",
-    "library.c": "$package/source/$library.c",
-    "test.py": "tests/test_$library.py",
+_NEXT_STEPS = {
+    "plugin": "With the pip of buildkit's own environment:\n\n"
+    "  pip install -e './$name[test]'\n  pytest $name\n  buildkit install $name",
+    "cuda-library": "To build it:\n\n  buildkit install ./$name --cuda 12.8 --arch 9.0",
+    "torch-extension": "With the Python that has torch:\n\n  buildkit install ./$name --arch 9.0\n"
+    "  buildkit shell --arch 9.0 -- pip install --no-build-isolation -e ./$name   # or this, while you work on it",
 }
 
 
 @click.command("new")
 @click.argument("name")
+@click.option("--kind", type=click.Choice(list(_NEXT_STEPS), case_sensitive=False), default="plugin", show_default=True)
 @common.base_flags
-def command(name: str, **given: Any) -> None:
-    """Write a plugin package with one recipe and its test into the new folder NAME."""
+def command(name: str, kind: str, **given: Any) -> None:
+    """Write a plugin with one recipe, a CUDA library or a torch extension into the new folder NAME."""
     typed, name = name, canonical_name(name)
     if not re.fullmatch(r"[a-z][a-z0-9]*(-[a-z0-9]+)*", name) or len(name) > 64:
         raise Refused(
@@ -54,11 +52,9 @@ def command(name: str, **given: Any) -> None:
         "package": f"buildkit_recipe_{library}",
         "Class": f"{name.title().replace('-', '')}Recipe",
     }
-    for template, place in _FILES.items():
-        path = folder / string.Template(place).substitute(words)
+    for template in (_TEMPLATES / kind).rglob("*.tmpl"):
+        place = str(template.relative_to(_TEMPLATES / kind).with_suffix(""))
+        path = folder / re.sub("LIBRARY|PACKAGE", lambda match: words[match[0].lower()], place)
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(string.Template((_TEMPLATES / f"{template}.tmpl").read_text()).substitute(words))
-    click.echo(
-        f"Wrote {name}/. With the pip of buildkit's own environment:\n\n"
-        f"  pip install -e './{name}[test]'\n  pytest {name}\n  buildkit install {name}"
-    )
+        path.write_text(string.Template(template.read_text()).substitute(words))
+    click.echo(f"Wrote {name}/. {string.Template(_NEXT_STEPS[kind]).substitute(words)}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +66,7 @@ def _number(text: str) -> Version:
     numbers = Version(text.strip()).numbers
     if not numbers:
         raise Refused(f"cannot read the version {text!r}", hints=["write it like 2.30.7"])
-    return Version(".".join(map(str, numbers)))
+    return Version(".".join(map(str, numbers)) + "".join(re.findall(r"\.post\d+", text)))
 
 
 def _entries(file: Path, only: str | None) -> list[Upstream]:

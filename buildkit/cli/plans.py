@@ -61,6 +61,11 @@ def print_plan(
             notes = [*damage.get(step.name, ())[:3], *_particulars(session, schedule, step, installed)]
             notes += (f"replaces {name} in the Python environment" for name in replaced.get(step.name, ()))
             lines += (f"{'':12}{redact(note)}" for note in notes)
+    for name, keys in session.settings.project.inferred.items():
+        import tomli_w
+
+        lines += ["", f"# Concluded from the source of {name}. To change it, paste it into buildkit.toml."]
+        lines.append(redact(tomli_w.dumps({"recipes": {name: keys}})).strip())
     click.echo("\n".join(lines), err=err)
     for warning in plan.warnings:
         session.reporter.warn(warning)

@@ -13,6 +13,7 @@ from ..model.plan import Action, Buildable, Request, Step, closure
 from ..prefix.receipt import Receipt
 from ..store.store import Artifact, DamagedArtifact
 from ..threads import in_thread
+from .providers import add_provider_hint
 from .schedule import Schedule, forbids_build
 from .session import Session
 
@@ -122,7 +123,12 @@ class Executor:
         with self._trees:
             if self._failure:
                 raise self._failure
-            artifact = builder.build(step, fetched, dependencies)
+            try:
+                artifact = builder.build(step, fetched, dependencies)
+            except BuildError as error:
+                has_table = step.name in self._session.settings.project.recipes
+                add_provider_hint(error, step, self._session.registry, has_table=has_table)
+                raise
         self.taken[artifact.manifest.package.key] = Action.BUILD
         if artifact.manifest.package.key != step.key:
             raise Replan

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import shutil
+import tempfile
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
 from ..drafts import replacing
 from ..model.errors import Refused, refuse_all
-from ..model.plan import Buildable, Plan, Request, buildable
+from ..model.plan import Buildable, Plan, Request, Step, buildable, closure, outside_libraries
+from ..store.store import Artifact
 from ..threads import side_by_side
 from .executor import gather_checked
 from .landing import check_provides
@@ -16,7 +19,8 @@ from .schedule import Schedule, make_schedule
 from .session import Session
 
 
-def schedule_wheels(session: Session, request: Request) -> Schedule:
+def schedule_wheels(session: Session, request: Request, *, repair: bool) -> Schedule:
+    """A repair takes libraries from what the wheels require."""
     plan = session.plan(request)
     wanted = [step for step in plan.installed if step.name in plan.named]
     refuse_all(
@@ -29,24 +33,39 @@ def schedule_wheels(session: Session, request: Request) -> Schedule:
     )
     if request.push:
         session.remotes.check_push()
-    return make_schedule(session, plan, request, wanted=wanted, intact={})
+    return make_schedule(session, plan, request, wanted=plan.installed if repair else wanted, intact={})
 
 
-def export_wheels(session: Session, request: Request, schedule: Schedule, out: Path) -> list[Path]:
+def export_wheels(session: Session, request: Request, schedule: Schedule, out: Path, *, repair: bool) -> list[Path]:
     out.mkdir(parents=True, exist_ok=True)
     written = []
     with session.store.in_use():
-        schedule, artifacts = gather_checked(session, request, schedule, lambda: schedule_wheels(session, request))
-        for step in buildable(artifacts):
+        schedule, artifacts = gather_checked(
+            session, request, schedule, partial(schedule_wheels, session, request, repair=repair)
+        )
+        for step in buildable(step for step in artifacts if step.name in schedule.plan.named):
             artifact = artifacts[step]
             check_provides(step, artifact.root, artifact.manifest.entries)
             if request.push:
                 session.remotes.push(artifact)
             for wheel in map(Path, artifact.manifest.package.wheels):
-                with replacing(out / wheel.name) as draft:
-                    shutil.copyfile(artifact.root / wheel, draft)
-                written.append(out / wheel.name)
+                with tempfile.TemporaryDirectory(prefix="buildkit-") as scratch:
+                    made = artifact.root / wheel
+                    if repair and not wheel.name.endswith("-any.whl"):
+                        made = _repaired(made, Path(scratch), step, artifacts)
+                    with replacing(out / made.name) as draft:
+                        shutil.copyfile(made, draft)
+                written.append(out / made.name)
     return written
+
+
+def _repaired(wheel: Path, into: Path, step: Buildable, artifacts: Mapping[Step, Artifact]) -> Path:
+    from ..wheels.repair import repair
+
+    required = closure([step])
+    folders = [*(artifacts[need].root / "lib" for need in required), *outside_libraries(required)]
+    torch = step.spec.torch if step.recipe.torch == "required" else None
+    return repair(wheel, into, folders=folders, torch=torch, needs=step.provides.needs)
 
 
 def export_sources(session: Session, request: Request, out: Path) -> Plan:
@@ -65,4 +84,5 @@ def export_sources(session: Session, request: Request, out: Path) -> Plan:
         with side_by_side(4) as start:
             for step in steps:
                 start(partial(fetcher.export, str(step), step.sources, out))
+    session.direct.memo.export(out)
     return plan

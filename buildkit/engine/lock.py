@@ -27,11 +27,15 @@ def lock_project(session: Session, request: Request, *, update: bool) -> tuple[P
     path = lock_path(session.settings.project.file)
     before = read_lock(path)  # a newer format is refused here, and so never overwritten
     specs = values.requirements(list(request.specs))
-    names = {Requirement.parse(text).name for text in specs}
+    if update:
+        session.direct.afresh = True
+    session.adopt(specs, None if update else before)
+    names = {session.settings.project.requirement(text).name for text in specs}
     if before is None or (update and not names):
         before = Lock(schema=1)
     if update:
-        before = replace(before, packages=[package for package in before.packages if package.name not in names])
+        others = (p for p in before.packages if p.name not in names and p.name.partition("-tools-")[0] not in names)
+        before = replace(before, packages=list(others))
     session = _with_locked_target(session, before, path)
 
     with session.store.in_use(), session.fetcher() as fetcher:
@@ -41,8 +45,8 @@ def lock_project(session: Session, request: Request, *, update: bool) -> tuple[P
             requested = _requested(session, plan, before)
             if before.target and lock.target not in ("", before.target):
                 # The other packages' files were chosen for the earlier target.
-                others = [text for text in before.requested if Requirement.parse(text).name not in names]
-                plan = _plan(session, replace(request, specs=[*specs, *others]), before, fetcher, names)
+                more = [text for text in before.requested if Requirement.parse(text).name not in names]
+                plan = _plan(session, replace(request, specs=[*specs, *more]), before, fetcher, names)
                 lock, before = lock_of(plan, path.parent), replace(before, packages=[])
             compilers = [recipe.name for recipe in session.registry.with_role(Role.HOST_COMPILER)]
             lock = merged(before, lock, requested=requested, side_by_side=compilers)
@@ -89,7 +93,8 @@ def _may_have_changed(table: Adjustment, locked: LockedFile) -> bool:
 
 def _requested(session: Session, plan: Plan, before: Lock) -> list[str]:
     """`--locked` compares the requested packages with the project's own list, so that list has the last word."""
-    project = session.settings.project.packages
-    if project or session.settings.stack:
-        return [text for text in project or before.requested if Requirement.parse(text).name in plan.named]
+    project = session.settings.project
+    if project.packages or session.settings.stack:
+        listed = map(project.requirement, project.packages or before.requested)
+        return [str(requirement) for requirement in listed if requirement.name in plan.named]
     return list(plan.requested)

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..declared import declared_recipe
 from ..host.machine import Machine
 from ..model.digests import key_of
+from ..model.direct import parse_direct
 from ..model.errors import BuildkitError, Refused, suggest
 from ..model.plan import Action, Plan, Request, Step, buildable
 from ..model.records import Package
@@ -16,10 +19,10 @@ from ..model.report import Reporter
 from ..prefix.prefix import Prefix
 from ..registry import Registry
 from ..resolve.context import Context
-from ..resolve.declared import declared_recipe
 from ..resolve.keys import with_optional_inputs
 from ..resolve.planner import make_plan
 from ..resolve.releases import LookUp
+from ..settings import values
 from ..settings.load import Settings
 from ..settings.lockfile import Lock, lock_path, read_lock
 from ..store.store import DamagedArtifact, Store
@@ -29,6 +32,7 @@ from .policy import RunPolicy
 if TYPE_CHECKING:
     from ..fetch.fetcher import Fetcher
     from ..remote.client import Remotes
+    from .direct import DirectSources
 
 
 class Session:
@@ -67,6 +71,20 @@ class Session:
                 raise Refused(f"{where}: there is no origin named {name!r}", hints=suggest(name, [*known, "none"]))
         return [name for name in self.settings.origins or known if name != "none"]
 
+    @functools.cached_property
+    def direct(self) -> DirectSources:
+        from .direct import DirectSources
+
+        return DirectSources(self)
+
+    def adopt(self, specs: Sequence[str], lock: Lock | None) -> None:
+        """Give a package's name to each of the specs that names a source."""
+        project = self.settings.project
+        for spec in specs:
+            if spec not in project.direct and (direct := parse_direct(spec, Path.cwd())):
+                same = (name for other, name in project.direct.items() if parse_direct(other, Path.cwd()) == direct)
+                project.direct[spec] = next(same, "") or self.direct.adopt(direct, lock)
+
     def fetcher(self) -> Fetcher:
         from ..fetch.fetcher import Fetcher
 
@@ -85,6 +103,8 @@ class Session:
         """Return a session with the same recipes."""
         other = Session(settings, self.reporter)
         other.registry = self.registry
+        if "direct" in vars(self):
+            other.direct = self.direct
         return other
 
     def discard(self, damaged: DamagedArtifact) -> None:
@@ -117,12 +137,14 @@ class Session:
         lock = lock or read_lock(path)
         if request.locked and not lock:
             raise Refused(f"--locked needs {path}, which does not exist", hints=["run `buildkit lock` first"])
+        self.adopt([*values.requirements(list(request.specs)), *self.settings.project.packages], lock)
         context = Context(
             request=request,
             settings=self.settings,
             registry=self.registry,
             machine=self.machine,
             toolchains=self.toolchains,
+            recipes_for_packages=lambda spec, lines: self.direct.recipes_for_packages(lock, spec, lines),
             installed=installed,
             damaged=damaged,
             lock=lock,

@@ -18,7 +18,6 @@ from typing import IO, Literal, cast
 import msgspec
 import zstandard
 
-from ..model.amounts import MIB
 from .limits import Limits
 
 UNREADABLE = (
@@ -118,7 +117,7 @@ class _Rationed(io.RawIOBase):
         data = self._stream.read(size)
         self._left -= len(data)
         if self._left < 0:
-            raise BadArchive(f"an entry's header is larger than the limit of {self._header_bytes / MIB:g} MiB")
+            raise BadArchive(f"an entry's header is larger than the limit of {self._header_bytes >> 10} KiB")
         return data
 
 

@@ -14,13 +14,17 @@ import msgspec
 
 from ..model.arch import Archs
 from ..toolchain.arch_flags import enforce
+from ..toolchain.cxx_standard import at_least
 from ..toolchain.installed import NATIVE_CPU
+from .rules import Rules
 
 EMBEDS = r'incbin|\.include[[:space:]]+\\?"'
 """For grep: the assembler's directives that read a file, which no compile cache notices."""
 
 _EMBEDS = re.compile(EMBEDS.replace("[[:space:]]", r"\s").encode(), re.IGNORECASE)
-_PROBE = re.compile(r"--version|-V|-Wa,--help|--?(print|list)-.*|conftest\..*|.*(/meson-private/|CompilerId\.).*")
+_PROBE = re.compile(
+    r"--version|-V|--help|-Wa,--help|--?(print|list)-.*|conftest\..*|.*(/meson-private/|CompilerId\.).*"
+)
 _COMPILES = {"-c", "-dc", "-dw", "--compile", "--device-c", "-cubin", "--cubin", "-ptx", "--ptx", "-fatbin", "--fatbin"}
 _SOURCES = (".c", ".C", ".s", ".S", ".cc", ".cpp", ".cxx", ".cu", ".hip")
 _NATIVE = re.compile(r"-m(arch|cpu|tune)=native|-xHost")
@@ -39,33 +43,37 @@ class Call(msgspec.Struct, frozen=True):
 
 
 class CompilerCalls:
-    """`archs` are enforced, unless there are none. No command line with one of the `secrets` is cached."""
-
-    def __init__(self, tree: Path, *, archs: Archs, secrets: Sequence[str], guarded: Sequence[Path]) -> None:
+    def __init__(self, tree: Path, rules: Rules, *, guarded: Sequence[Path]) -> None:
         self._guarded = guarded
         self._tree = tree
-        self._archs = archs
-        self._secrets = secrets
+        self._rules = rules
+        self.raised_to = 0
+        """The C++ standard that some calls were raised to."""
         self.used: set[str] = set()
         """The key inputs that the calls so far have brought in."""
         self.replaced = Archs()
         """The archs named by the calls whose list was changed."""
 
     def review(self, argv: list[str], cwd: Path) -> Call:
+        for alias, folder in self._rules.aliases.items():
+            argv = [re.sub(rf"{re.escape(alias)}(?![\w.-])", folder.replace("\\", "\\\\"), word) for word in argv]
         whole = list(_with_option_files(argv, cwd))
         line = " ".join(whole)
         if native := bool(_NATIVE.search(line)):
             self.used.add(NATIVE_CPU)
         if any(map(_PROBE.fullmatch, argv[1:])):
             return Call(argv, waits=False)
-        enforced, named = enforce(whole, self._archs)
+        for headers, standard in self._rules.standards.items():
+            if headers in line and (raised := at_least(whole, standard)) != whole:
+                argv, whole, self.raised_to = raised, raised, standard
+        enforced, named = enforce(whole, self._rules.archs)
         if named:
             self.replaced = Archs([*self.replaced, *named])
         if enforced != whole:
             argv = enforced if named or whole == argv else [*argv, *enforced[len(whole) :]]
         if not {"-", "/dev/stdin"}.isdisjoint(argv):  # could not be read a second time
             return Call(argv, waits=False)
-        secret = any(secret in line for secret in self._secrets)
+        secret = any(secret in line for secret in self._rules.secrets)
         compiles = not _COMPILES.isdisjoint(whole) and not self._writes_to_guarded(whole, cwd)
         return Call(argv, cacheable=compiles and not (native or secret or self._has_hidden_input(whole, cwd)))
 

@@ -28,7 +28,7 @@ _WANTS_NETWORK = re.compile(
     r"|(Could not|Couldn't|unable to) (resolve|connect to) (host|proxy|server)|Failed to connect to|ENETUNREACH"
 )
 _WARNING = re.compile(r"\bwarning\b[^:]*:|^\s*\d* \| |: note: ")
-_LEAD_IN = re.compile(r"^In file included|^\s+from |: In |: in function |required from|^FAILED: ")
+_LEAD_IN = re.compile(r"^configure: WARNING|^In file included|^\s+from |: In |: in function |required from|^FAILED: ")
 _OTHER_JOB = re.compile(r"^\[ *\d+(/\d+|%)\] |^(Compiling|Linking) |^ninja: |^\S*make(\[\d+\])?: ")
 _LINES_AFTER = 14
 _LINE_WIDTH = 400
@@ -83,6 +83,16 @@ _ADVICE = [
         r"Compatibility with CMake < 3\.5 has been removed",
         "The project asks for a CMake older than CMake 4 supports.",
         'add "-DCMAKE_POLICY_VERSION_MINIMUM=3.5" to the recipe\'s `args`',
+    ),
+    (
+        r"(?s)links to:?.{0,40}?\b(CUDA::\w+).{0,40}?was not found",
+        "CMake has no target {0}.",
+        "add the recipe that provides it to `requires`",
+    ),
+    (
+        r"No module named '([\w.]+)'",
+        "The build needs the Python module {0}.",
+        'add its package to `build-requires`, as in "pypi:NAME"',
     ),
     (
         r"Could NOT find (\S+)|package configuration file provided by \"(\S+)\"",

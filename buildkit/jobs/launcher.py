@@ -13,8 +13,9 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..model.target import Compiler
+from ..model.target import Compiler, Toolkit
 from ..toolchain.installed import WATCHED_PROGRAMS
+from ..toolchain.layout import link_missing
 from .diagnose import KILLED
 
 POOL_VARIABLE = "BUILDKIT_JOB_POOL"
@@ -86,6 +87,12 @@ exec @program@ "$@"
 """
 
 
+_OTHER_CACHE = r"""#!/bin/sh
+# Many projects put any compile cache that they find before the compiler. The launcher has one already.
+case $1 in -* | "") exec @program@ "$@" ;; esac
+exec "$@"
+"""
+
 _WRAP = '#!/bin/sh\nexec @command@ "$@"\n'
 
 _WATCH = r"""#!/bin/sh
@@ -129,10 +136,18 @@ class Scripts:
         for name, program in zip(("cc", "c++", *own), (compiler.cc, compiler.cxx) * 2, strict=True):
             _write(self._shims / name, _WRAP, command=shlex.join([str(self.launcher), str(program)]))
 
+    def mirror_toolkit(self, toolkit: Toolkit, home: Path) -> None:
+        """Make a toolkit of links, but for its compiler, which goes through the launcher however a build finds it."""
+        _write(
+            home / "bin" / toolkit.compiler.name, _WRAP, command=shlex.join([str(self.launcher), str(toolkit.compiler)])
+        )
+        link_missing(toolkit.root, home, skip=("bin",) if toolkit.root == Path("/usr") else ())
+
     def with_shims(self, search_path: str) -> str:
         """Return a PATH on which make and ninja join the pool, and the watched programs leave a note."""
         if search_path != self._shimmed:
             templates = {"make": _MAKE, "gmake": _MAKE, "ninja": _NINJA, **dict.fromkeys(WATCHED_PROGRAMS, _WATCH)}
+            templates |= dict.fromkeys(("ccache", "sccache"), _OTHER_CACHE)
             for name, template in templates.items():
                 if program := shutil.which(name, path=search_path):
                     note = shlex.quote(str(self._folder / f"{name}.used"))

@@ -6,17 +6,16 @@ import errno
 import os
 import shlex
 import shutil
+import signal
+import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TextIO
 
-import msgspec
-
 from ..model.amounts import MIB, count, size_text
-from ..model.arch import Archs
 from ..model.build_tree import BuildTree
-from ..model.errors import BuildError
+from ..model.errors import BuildError, Refused
 from ..model.report import Task
 from ..toolchain.assembled import Toolchain
 from . import confine
@@ -26,6 +25,7 @@ from .launcher import POOL_VARIABLE, Scripts
 from .limiter import PackageJobs
 from .memory import fewer_jobs
 from .output import censor, lines_of, show_progress
+from .rules import Rules
 from .runtime import BuildRuntime
 
 _KILLED_STATUSES = (-9, 137)
@@ -35,30 +35,12 @@ _UNENFORCED = {
 }
 
 
-class Rules(msgspec.Struct, frozen=True, kw_only=True):
-    """What one package's commands may do."""
-
-    name: str
-    label: str
-    compiles: bool = True
-    memory_per_job_mb: int
-    archs: Archs = msgspec.field(default_factory=Archs)
-    """Those to enforce."""
-    network: bool = False
-    secrets: Sequence[str] = ()
-    cached: bool = True
-    """Its compiles may go through the cache."""
-    read_only: Sequence[Path] = ()
-    """Folders to guard besides the prefix and the store."""
-    writable: Sequence[Path] = ()
-    """Folders besides its tree that it needs, even if they lie within those."""
-
-
 class PackageRunner:
     def __init__(self, runtime: BuildRuntime, tree: BuildTree, rules: Rules, *, log: TextIO, task: Task) -> None:
         self._runtime = runtime
         self._label = rules.label
         self._tree = tree.root
+        self._toolkit_home = tree.toolkit_home
         self._rules = rules
         self._log = log
         self._task = task
@@ -68,7 +50,7 @@ class PackageRunner:
         self._clean = censor(rules.secrets)
         self._unenforced = runtime.new_file("unenforced")
         guarded = [runtime.settings.prefix.resolve()]
-        self._calls = CompilerCalls(tree.root, archs=rules.archs, secrets=rules.secrets, guarded=guarded)
+        self._calls = CompilerCalls(tree.root, rules, guarded=guarded)
         self._scripts = Scripts(tree.launch)
         self.launcher = self._scripts.launcher
         """A program to put before a compiler's command line, to send it through the cache and the job pool."""
@@ -127,9 +109,26 @@ class PackageRunner:
             self._share.jobs = jobs
             self._resumes += 1
 
+    def run_attached(self, argv: Sequence[str], *, cwd: Path, env: Mapping[str, str]) -> int:
+        """Run the user's own command on the terminal, unconfined, and return its exit status."""
+        with self._in_pool(env) as env:
+            try:
+                process = subprocess.Popen(argv, cwd=cwd, env=env)
+            except (OSError, ValueError) as error:
+                raise Refused(f"cannot run {argv[0]}: {getattr(error, 'strerror', error)}") from error
+            before = signal.signal(signal.SIGINT, signal.SIG_IGN)  # the terminal sends it to the command too
+            try:
+                status = process.wait()
+            finally:
+                signal.signal(signal.SIGINT, before)
+                process.terminate()
+        return status if status >= 0 else 128 - status
+
     def set_up(self, toolchain: Toolchain, env: Mapping[str, str]) -> None:
         """Put the compilers on the PATH, and learn from a tiny file what would otherwise show deep in the build."""
         self._scripts.name_compilers(toolchain.compiler)
+        if toolchain.toolkit:
+            self._scripts.mirror_toolkit(toolchain.toolkit, self._toolkit_home)
         folder = self.launcher.parent
         if not (argv := toolchain.trial(folder)):
             return
@@ -153,6 +152,8 @@ class PackageRunner:
                 f"{self._label}: calls for {replaced} were compiled for {self._rules.archs}; "
                 f'arch-flags = "keep" under [package.{self._rules.name}] keeps the project\'s own lists'
             )
+        if standard := self._calls.raised_to:
+            self._runtime.reporter.note(f"{self._label}: its C++ standard was raised to C++{standard}, as torch needs")
         if self._rules.compiles:
             self._report_bypasses(f"some files of {self._label}", "which were compiled without it")
             held = ", and jobs were held back" if self._jobs.held_back else ""
@@ -175,13 +176,7 @@ class PackageRunner:
         self._write(self._clean(f"$ {_command(argv, cwd)}"))
         scanner = OutputScanner()
         with ExitStack() as stack:
-            if self._rules.compiles:
-                stack.enter_context(runtime.pool.slot())
-                # A package that must run fewer jobs gets a smaller pool. The limiter still counts its compilers.
-                narrow = self.jobs < runtime.capacity.size
-                pool = stack.enter_context(closing(runtime.new_pool(self.jobs - 1))) if narrow else runtime.pool
-                path = self._scripts.with_shims(env.get("PATH", os.defpath))
-                env = {**env, "PATH": path, POOL_VARIABLE: str(pool.path)}
+            env = stack.enter_context(self._in_pool(env))
             pipe, output = os.pipe()
             stack.callback(os.close, pipe)
             try:
@@ -199,6 +194,20 @@ class PackageRunner:
         if runtime.children.stopped:
             raise BuildError(f"the build of {self._label} was stopped")
         return status, scanner
+
+    @contextmanager
+    def _in_pool(self, env: Mapping[str, str]) -> Iterator[Mapping[str, str]]:
+        """Hold a place in the job pool, and yield the variables with which make and ninja join it."""
+        runtime = self._runtime
+        with ExitStack() as stack:
+            if self._rules.compiles:
+                stack.enter_context(runtime.pool.slot())
+                # A package that must run fewer jobs gets a smaller pool. The limiter still counts its compilers.
+                narrow = self.jobs < runtime.capacity.size
+                pool = stack.enter_context(closing(runtime.new_pool(self.jobs - 1))) if narrow else runtime.pool
+                path = self._scripts.with_shims(env.get("PATH", os.defpath))
+                env = {**env, "PATH": path, POOL_VARIABLE: str(pool.path)}
+            yield env
 
     def _confined(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> list[str]:
         program = argv[0] if os.sep not in argv[0] else cwd / argv[0]

@@ -6,6 +6,10 @@ from pathlib import Path
 
 TREE_MARK = ".buildkit-tree"
 """The file by which buildkit knows a tree as its own."""
+BUILD_WHEELS = "share/build-requires"
+"""Where among its dependencies a build finds the wheels of the Python packages that it requires."""
+PROGRAMS_ON_PATH = ("cmake", "ninja", "patchelf")
+"""Every build gets buildkit's own."""
 
 
 class BuildTree:
@@ -19,6 +23,10 @@ class BuildTree:
         self.deps = root / "deps"
         self.run_time_deps = root / "run"
         self.toolkit = root / "cuda"
+        self.toolkit_home = root / "toolkit"
+        """The toolkit as builds find it by themselves: its compiler goes through the launcher."""
+        self.site = root / "site"
+        """The Python packages that only the build needs."""
         self.compiler = root / "compiler"
         self.tools = root / "tools"
         self.launch = root / "launch"

@@ -108,7 +108,7 @@ class Requires(Table, frozen=True, kw_only=True):
 class Upstream(Table, frozen=True, kw_only=True):
     """One place that has a recipe's releases, for `buildkit pin`. docs/pins.md explains the keys."""
 
-    kind: Literal["download", "redistrib", "wheel", "conda"]
+    kind: Literal["download", "redistrib", "wheel", "sdist", "conda"]
     name: str = ""
     url: str = ""
     packages: list[str] = []
@@ -150,6 +150,8 @@ class Pins(Table, frozen=True, kw_only=True):
     requires: list[Requires] = []
     build_requires: list[Requires] = []
     upstream: list[Upstream] = []
+    recipe: dict[str, Any] = {}
+    """For a folder with no Python: the keys of a `[recipes.NAME]` table, but for its version and source."""
 
 
 class StackSet(Table, frozen=True, kw_only=True):

@@ -115,6 +115,10 @@ class Buildable(Step, frozen=True, kw_only=True, eq=False):
     """The texts in `env` that must be neither shown nor stored, each with its variable."""
     network: bool
     keep_arch_flags: bool
+    args: Sequence[str]
+    """What the project adds to the recipe's own arguments."""
+    subdir: str
+    memory_per_job_mb: int
     compiler: Compiler | None
     """The machine's host compiler, unless nothing is compiled or one is among `build_requires`."""
     build_requires: Sequence[Step] = ()

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class RecipeFolders:
-    """A package in which the folder `my_lib`, with its pins.toml, is the recipe `my-lib`.
+    """A package in which the folder `my_lib`, with its pins.toml, is the recipe `my-lib`. It may have no Python.
 
     `tools` are the folders whose recipes have a role. Those may hold more recipes, each with a `NAME.pins.toml`.
     """
@@ -22,15 +22,15 @@ class RecipeFolders:
     def __init__(self, package: str, *, tools: Sequence[str] = ()) -> None:
         self.package = package
         self.tools = tools
-        self._root = Path(sys.modules[package].__file__ or ".").parent
+        self.root = Path(sys.modules[package].__file__ or ".").parent
 
     def all(self) -> list[str]:
-        return sorted({file.parent.name for file in self._root.glob("*/*pins.toml")})
+        return sorted({file.parent.name for file in self.root.glob("*/*pins.toml")})
 
     def holding(self, recipe: str) -> list[str]:
         own = recipe.replace("-", "_")
         files = {own: "pins.toml", **{folder: f"{recipe}.pins.toml" for folder in self.tools if folder != own}}
-        return [folder for folder, file in files.items() if (self._root / folder / file).exists()]
+        return [folder for folder, file in files.items() if (self.root / folder / file).exists()]
 
 
 class Origin:

@@ -151,12 +151,18 @@ class Recipe:
     """It yields wheels for a Python environment."""
     torch: Literal["required", "optional", "unused"] = "unused"
     """Whether it builds against the user's torch, or only chooses its release by it where there is one."""
+    torch_headers: bool = True
+    """A wheel that requires torch includes its headers, and so gets the parts of the toolkit that those include."""
     relocatable: bool = True
     """If not, it is built for one prefix, which joins its key."""
     memory_per_job_mb: int = 500
     """The measured peak of one compiler."""
     arch_flags: Literal["enforce", "keep"] = "enforce"
     """Whether each call of nvcc or hipcc is made to compile for the archs asked for, or keeps the project's list."""
+    subdir: str = ""
+    """The folder of the source that holds the project."""
+    env: Mapping[str, str] = {}
+    """Variables for the build, in which the placeholders are filled in."""
     replaces: bool = False
     """It takes the place of another plugin's recipe of the same name."""
     role: Role = Role.PACKAGE
@@ -167,7 +173,7 @@ class Recipe:
         return _that_apply(self.pins.requires, spec)
 
     def build_requires(self, spec: Spec) -> list[str]:
-        """Name what only the build needs. Compilers come by themselves. By default, `build-requires` of its pins."""
+        """Name what only the build needs: recipes, and Python packages as `pypi:NAME`. By default, as its pins say."""
         return _that_apply(self.pins.build_requires, spec)
 
     def provides_for(self, spec: Spec) -> Provides:

@@ -15,6 +15,7 @@ from ..fetch.http import make_session
 from ..model.errors import FetchError
 from ..model.pins import Archive, Release, Source, Upstream
 from ..model.version import Version
+from ..projects.index import newest_sdist
 from . import conda
 
 _REDISTRIB_CPUS = {"linux-x86_64": "x86_64", "linux-sbsa": "aarch64", "linux-aarch64": "jetson"}
@@ -30,7 +31,7 @@ class Places(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def source_name(entry: Upstream) -> str:
-    return entry.name or {"wheel": "wheel", "conda": "conda-forge"}.get(entry.kind, "upstream")
+    return entry.name or {"wheel": "wheel", "sdist": "pypi", "conda": "conda-forge"}.get(entry.kind, "upstream")
 
 
 def _filled(entry: Upstream, version: Version) -> Upstream:
@@ -43,13 +44,15 @@ def _filled(entry: Upstream, version: Version) -> Upstream:
 
 def look_up(entry: Upstream, version: Version, places: Places) -> Iterator[Release]:
     """Yield a release of one source for each CPU family and CUDA range that the place has."""
-    find = {"download": _download, "redistrib": _redistrib, "wheel": _wheels, "conda": _conda}[entry.kind]
+    find = {"download": _download, "redistrib": _redistrib, "wheel": _wheels, "sdist": _sdist, "conda": _conda}[
+        entry.kind
+    ]
     entry = _filled(entry, version)
     for number, cpu, cuda, archives in find(entry, version, places):
         source = Source(
             name=source_name(entry),
             archives=archives,
-            prebuilt=entry.prebuilt and entry.kind != "download",
+            prebuilt=entry.prebuilt and entry.kind not in ("download", "sdist"),
             when=msgspec.structs.replace(entry.when, cpu=cpu, cuda=cuda or entry.when.cuda),
         )
         yield Release(version=entry.version or number, aliases=entry.aliases, sources=[source])
@@ -85,6 +88,10 @@ def _redistrib(entry: Upstream, version: Version, places: Places) -> Found:
         for variant, leaf in ({"": node} if "sha256" in node else node).items():
             archive = Archive(url=f"{base}/{leaf['relative_path']}", sha256=leaf["sha256"])
             yield version.text, cpu, variant.removeprefix("cuda"), [archive]
+
+
+def _sdist(entry: Upstream, version: Version, places: Places) -> Found:
+    yield version.text, "", "", [newest_sdist(places.fetcher, Requirement(entry.packages[0]))]
 
 
 def _wheels(entry: Upstream, version: Version, places: Places) -> Found:

@@ -94,6 +94,8 @@ class PackedArtifact:
                     os.symlink(entry.target, path)
                 elif entry.kind == "dir":
                     os.mkdir(path)
+                elif member.size != entry.size:
+                    raise FetchError(f"it is damaged: {member.name!r} is not what its manifest says")
                 else:
                     with new_file(path, mode=entry.mode) as file:
                         for at in range(0, entry.size, _PIECE_BYTES):

@@ -203,8 +203,10 @@ class Remotes:
             archive = self._head(remote, package.name, package.key, check_signature=False)
             if signer:
                 verify(archive.manifest_bytes, archive.signature, {signer.public_key, *self._trusted})
-        except NewerFormat:
-            raise
+        except NewerFormat as error:
+            raise FetchError(
+                f"cannot replace the remote's {package.name}: {error.message}", hints=error.hints
+            ) from error
         except (BuildkitError, OSError):
             return False
         return True

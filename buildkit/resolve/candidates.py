@@ -6,8 +6,10 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from ..host.torch import torch_libraries
 from ..model.arch import Archs
 from ..model.arch_parser import parse_archs
+from ..model.direct import PYPI
 from ..model.errors import Refused
 from ..model.pins import Limit, Source
 from ..model.recipe import Recipe, Role, Spec
@@ -174,7 +176,10 @@ class _Judge:
         self, choice: ReleaseChoice, spec: Spec, sources: list[Source], limits: Sequence[Limit], warnings: list[str]
     ) -> Candidate:
         recipe, registry = self._recipe, self._context.registry
-        requires, tools = _parsed(recipe.requires(spec)), list(recipe.build_requires(spec))
+        requires, tools = self._beyond_torch(spec, recipe.requires(spec)), list(recipe.build_requires(spec))
+        if packages := [text.removeprefix(PYPI) for text in tools if text.startswith(PYPI)]:
+            tools = [text for text in tools if not text.startswith(PYPI)]
+            tools += self._context.recipes_for_packages(spec, packages)
         compiler, passed_over = None, ""
         if not spec.prebuilt:
             compiler, provisioned, passed_over = self._host_compiler(spec, limits)
@@ -190,13 +195,26 @@ class _Judge:
             name=spec.name,
             version=choice.release.version,
             requires=requires,
-            build_requires=_parsed(tools),
+            build_requires=self._beyond_torch(spec, tools),
             release=choice.release,
             named=bool(self._table.version),
             step=step,
             warnings=warnings,
             passed_over=passed_over,
         )
+
+    def _beyond_torch(self, spec: Spec, texts: Iterable[str]) -> list[Requirement]:
+        """Leave out what torch's own libraries meet."""
+        brought = torch_libraries(spec.torch) if spec.torch and self._recipe.torch == "required" else {}
+        return [
+            need
+            for need in map(Requirement.parse, texts)
+            if not (
+                self._recipe.wheel
+                and need.name in brought
+                and Version(brought[need.name].version).matches(need.versions)
+            )
+        ]
 
     def _host_compiler(self, spec: Spec, limits: Sequence[Limit]) -> tuple[Compiler | None, list[str], str]:
         """Return the machine's first compiler that fits, or else the requirement for one. Also the one passed over."""
@@ -216,7 +234,3 @@ class _Judge:
                 return None, [recipe.name + rules.gcc_versions], "".join(rejects[:1])
         message = "no host compiler fits, and none that does is pinned"
         raise Refused(message, details=rejects, hints=["install a g++ that fits"])
-
-
-def _parsed(texts: Iterable[str]) -> list[Requirement]:
-    return [Requirement.parse(text) for text in texts]

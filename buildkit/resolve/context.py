@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -12,7 +12,7 @@ from ..host.machine import Machine
 from ..model.errors import NoPython, Refused, suggest
 from ..model.pins import Stack, StackSet
 from ..model.plan import Request, Target
-from ..model.recipe import Recipe
+from ..model.recipe import Recipe, Spec
 from ..model.records import Package
 from ..model.target import Python
 from ..model.version import Requirement, canonical_name
@@ -32,6 +32,8 @@ class Context(msgspec.Struct, kw_only=True, dict=True):
     registry: Registry
     machine: Machine
     toolchains: InstalledToolchains
+    recipes_for_packages: Callable[[Spec, Sequence[str]], list[str]]
+    """Names the recipe, if one is needed, that holds the Python packages which a build requires."""
     installed: Mapping[str, Package] = {}
     damaged: frozenset[str] = frozenset()
     lock: Lock | None = None
@@ -42,7 +44,7 @@ class Context(msgspec.Struct, kw_only=True, dict=True):
     @functools.cached_property
     def named(self) -> list[Requirement]:
         texts = values.requirements(list(self.request.specs)) or self.settings.project.packages
-        return [Requirement.parse(text) for text in texts]
+        return list(map(self.settings.project.requirement, texts))
 
     @functools.cached_property
     def roots(self) -> list[Requirement]:

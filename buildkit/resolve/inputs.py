@@ -9,12 +9,15 @@ from pathlib import Path
 
 from ..fetch.local import Listing, SourceFolder
 from ..host.tools import cmake_version
+from ..host.torch import torch_libraries
+from ..model.amounts import MIB
 from ..model.digests import text_digest
 from ..model.pins import Source
 from ..model.plan import Buildable
 from ..model.recipe import Recipe, Spec
 from ..model.target import Compiler
 from ..model.version import Requirement
+from ..settings.project import Adjustment
 from . import keys, variables
 from .context import Context
 
@@ -37,8 +40,11 @@ class OwnInputs:
         own_patches = (recipe.folder / "patches" / p.file for p in recipe.pins.patches if spec.meets(p.when))
         patches = [(patch, self._patch_digest(patch)) for patch in (*own_patches, *table.patches)]
         passed = {name: settings.environ[name] for name in settings.pass_env if name in settings.environ}
-        env = table.env if spec.prebuilt else passed | table.env
-        secret = {name for name, value in env.items() if variables.is_secret(name, value, passed=name not in table.env)}
+        own = {**recipe.env, **table.env}
+        env = own if spec.prebuilt else {**recipe.env, **passed, **table.env}
+        secret = {name for name, value in env.items() if variables.is_secret(name, value, passed=name not in own)}
+        args = settings.project.package.get(recipe.name, Adjustment()).args
+        subdir = table.subdir or recipe.subdir
         network = bool(recipe.downloads(spec)) if table.network is None else table.network
         keep_arch_flags = (table.arch_flags or recipe.arch_flags) == "keep"
         listing = self._listing(sources[0].path if sources else "")
@@ -55,6 +61,8 @@ class OwnInputs:
             "cpu": spec.cpu,
             "requires": " ".join(map(str, requires)),
             "prefix": "" if recipe.relocatable else str(settings.prefix),
+            "args": json.dumps(args) if args else "",
+            "subdir": subdir,
             "network": "allowed" if network else "",
             "arch-flags": "keep" if keep_arch_flags and spec.gpu and not spec.prebuilt else "",
             **{f"option.{name}": json.dumps(value) for name, value in spec.options.items()},
@@ -78,6 +86,9 @@ class OwnInputs:
             secrets={text: name for name in secret for text in variables.secret_texts(name, env[name])},
             network=network and not settings.offline,
             keep_arch_flags=keep_arch_flags,
+            args=args,
+            subdir=subdir,
+            memory_per_job_mb=table.memory_per_job // MIB or recipe.memory_per_job_mb,
             compiler=compiler,
         )
 
@@ -119,4 +130,5 @@ class OwnInputs:
             "torch": f"{torch.version} {torch.commit}".strip(),
             "torch.gpu": torch.gpu_version,
             "torch.cxx11-abi": str(torch.cxx11_abi),
+            "torch.libraries": " ".join(library.name for library in torch_libraries(torch).values()),
         }

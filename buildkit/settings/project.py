@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
+from ..model.direct import PYPI, parse_direct
 from ..model.documents import convert
 from ..model.errors import Refused, suggest
 from ..model.pins import Stack
@@ -39,6 +41,9 @@ class Adjustment(msgspec.Struct, frozen=True, kw_only=True):
     exclude: list[str] = []
     network: bool | None = None
     arch_flags: str = ""
+    args: list[str] = []
+    subdir: str = ""
+    memory_per_job: int = 0
 
     @property
     def has_source(self) -> bool:
@@ -53,7 +58,6 @@ class Declaration(Adjustment, frozen=True, kw_only=True):
     gpu: list[Gpu] = []
     requires: list[str] = []
     build_requires: list[str] = []
-    args: list[str] = []
     libraries: list[str] = []
     headers: list[str] = []
     programs: list[str] = []
@@ -61,6 +65,10 @@ class Declaration(Adjustment, frozen=True, kw_only=True):
     kernels: list[str] | None = None
     torch: bool | None = None
     replaces: bool = False
+    relocatable: bool = True
+    compatible: bool = False
+    needs: list[str] = []
+    exports: dict[str, str] = {}
 
 
 class External(msgspec.Struct, frozen=True, kw_only=True):
@@ -80,6 +88,13 @@ class ProjectTables(msgspec.Struct, kw_only=True):
     package: dict[str, Adjustment] = {}
     external: dict[str, External] = {}
     stacks: dict[str, Stack] = {}
+    direct: dict[str, str] = {}
+    """For each SPEC that names a source, once that has been looked at: the name of its package."""
+    inferred: dict[str, dict[str, Any]] = {}
+    """The `[recipes.NAME]` tables that were concluded from such sources."""
+
+    def requirement(self, spec: str) -> Requirement:
+        return Requirement.parse(self.direct.get(spec, spec))
 
     def table(self, name: str) -> Adjustment:
         """Return all that the project says of a package: its `[package.NAME]`, laid over its `[recipes.NAME]`."""
@@ -97,12 +112,13 @@ class ProjectTables(msgspec.Struct, kw_only=True):
             exclude=[*lower.exclude, *upper.exclude],
             network=lower.network if upper.network is None else upper.network,
             arch_flags=upper.arch_flags or lower.arch_flags,
+            subdir=upper.subdir or source.subdir,
         )
 
     def add(self, key: str, value: Any, *, file: Path) -> None:
         """Read one top-level key of a file."""
         if key == "packages":
-            self.packages = values.read(_requirements, value, where=f"{file}: packages")
+            self.packages = values.read(partial(_specs, file.parent), value, where=f"{file}: packages")
             return
         for name, table in _table(value, where=f"{file}: {key}").items():
             where = f"{file}: {key}.{name}"
@@ -110,9 +126,9 @@ class ProjectTables(msgspec.Struct, kw_only=True):
                 raise Refused(f"{where}: a name has only letters, digits and dashes, and starts with no dash")
             fields = _table(table, where=where)
             if key == "recipes":
-                self.recipes[name] = _declaration(fields, file, where)
+                self.recipes[name] = read_declaration(fields, file.parent, where)
             elif key == "package":
-                self.package[name] = _checked(_fill(Adjustment, fields, _source_readers(file.parent), where))
+                self.package[name] = read_adjustment(fields, file.parent, where)
             elif key == "external":
                 readers = {"prefix": _under(file.parent), "version": values.unquoted}
                 self.external[name] = _fill(External, fields, readers, where, required=("prefix",))
@@ -156,21 +172,25 @@ def _fill(
     return kind(where=where, **fields)
 
 
-def _declaration(table: dict[str, Any], file: Path, where: str) -> Declaration:
-    readers = _source_readers(file.parent) | {
+def read_adjustment(table: dict[str, Any], folder: Path, where: str) -> Adjustment:
+    return _checked(_fill(Adjustment, table, _source_readers(folder), where))
+
+
+def read_declaration(table: dict[str, Any], folder: Path, where: str, *, pinned: bool = False) -> Declaration:
+    """A table that is `pinned` leaves its versions and sources to a pins file."""
+    readers = _source_readers(folder) | {
         "build": values.choice("cmake", "make", "autotools", "meson", "wheel", "copy"),
         "description": values.text,
         "gpu": lambda value: [values.choice("cuda", "rocm")(word) for word in values.words(value)],
         "requires": _requirements,
-        "build-requires": _requirements,
-        "args": _arguments,
-        "torch": values.boolean,
-        "replaces": values.boolean,
+        "build-requires": _build_requirements,
+        "exports": _variables,
     }
-    readers |= dict.fromkeys(("libraries", "headers", "programs", "modules", "kernels"), values.words)
+    readers |= dict.fromkeys(("libraries", "headers", "programs", "modules", "kernels", "needs"), values.words)
+    readers |= dict.fromkeys(("torch", "replaces", "relocatable", "compatible"), values.boolean)
     del readers["options"]
-    declared = _fill(Declaration, table, readers, where, required=("version", "build"))
-    if not declared.has_source:
+    declared = _fill(Declaration, table, readers, where, required=("build",) if pinned else ("version", "build"))
+    if not (declared.has_source or pinned):
         raise Refused(f"{where}: it has no source", hints=["add url and sha256, or git and commit, or path"])
     _checked(declared)
     return declared
@@ -194,6 +214,9 @@ def _source_readers(folder: Path) -> dict[str, Reader]:
         "exclude": values.items,
         "network": values.boolean,
         "arch-flags": values.choice("enforce", "keep"),
+        "args": _arguments,
+        "subdir": _subdir,
+        "memory-per-job": values.size,
     }
 
 
@@ -239,6 +262,32 @@ def _repository(remote: str, folder: Path) -> str:
 
 def _requirements(value: Any) -> list[str]:
     return [str(Requirement.parse(item)) for item in values.requirements(value)]
+
+
+def _build_requirements(value: Any) -> list[str]:
+    """A Python requirement may hold spaces and a marker, so in a list it is one whole item."""
+    found = []
+    for item in map(values.text, value if isinstance(value, list) else values.requirements(value)):
+        found += [PYPI + item[len(PYPI) :].strip()] if item.lower().startswith(PYPI) else _requirements(item)
+    return found
+
+
+def _specs(folder: Path, value: Any) -> list[str]:
+    specs = []
+    for item in values.requirements(value):
+        direct = parse_direct(item, folder)
+        if direct and direct.kind == "path":  # relative to its file, wherever the command runs
+            item = f"{direct.name} @ " * bool(direct.name) + direct.place
+            item += f"#subdirectory={direct.subdir}" * bool(direct.subdir)
+        specs.append(item if direct else str(Requirement.parse(item)))
+    return specs
+
+
+def _subdir(value: Any) -> str:
+    path = os.path.normpath(values.text(value) or ".")
+    if os.path.isabs(path) or path.partition("/")[0] == "..":
+        raise Refused(f"{value!r} is not a folder inside the source", hints=["write it like csrc/ops"])
+    return "" if path == "." else path
 
 
 def _arguments(value: Any) -> list[str]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from ..model.errors import Refused, suggest
 
+_ONE_PATH = re.compile(r"([\w-]+\s*@\s*)?(\.{0,2}|~)/(?:(?![,;]\s|\s\.{0,2}/).)*")
 _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
 
@@ -103,8 +104,11 @@ def names(value: Any) -> list[str]:
 
 
 def requirements(value: Any) -> list[str]:
-    """Read packages. A comma or a space that belongs to a version range does not separate."""
-    return items(value, separator=r"(?<![=<>,;\s])[,;\s]+(?=[A-Za-z]|$)|^[,;\s]+")
+    """Read packages. A comma or a space that belongs to a version range, a path or `NAME @ SOURCE` is no separator."""
+    separator = r"(?<![=<>,;@:\s])[,;\s]+(?=[A-Za-z]|\.{0,2}/|~/|$)|^[,;\s]+"
+    given = map(text, value if isinstance(value, list | tuple) else [value])
+    parts = ([unquoted(item)] if _ONE_PATH.fullmatch(item) else items(item, separator=separator) for item in given)
+    return list(dict.fromkeys(part for found in parts for part in found))
 
 
 def mapping(value: Any) -> dict[str, str]:

@@ -23,12 +23,17 @@ class Toolchain(msgspec.Struct, frozen=True):
     toolkit: Toolkit | None
     archs: Archs
 
-    def variables(self) -> Variables:
-        """Return what every command of the build gets."""
+    def variables(self, home: Path) -> Variables:
+        """Return what every command of the build gets. `home` is the toolkit whose compiler is launched."""
         host: Variables = {"CC": self.compiler.cc, "CXX": self.compiler.cxx}
         if not self.toolkit:
             return host
-        return host | PLATFORMS[self.toolkit.gpu].variables(self.toolkit, self.compiler, self.archs)
+        platform = PLATFORMS[self.toolkit.gpu]
+        homes: Variables = dict.fromkeys(platform.launched_home_variables, home)
+        return host | platform.variables(self.toolkit, self.compiler, self.archs) | homes
+
+    def make_arch_variables(self) -> dict[str, str]:
+        return {PLATFORMS[self.toolkit.gpu].make_arch_variable: self.archs.gencode} if self.toolkit else {}
 
     def make_variables(self, wrap: Wrap) -> Variables:
         """Return CC, CXX, and NVCC or HIPCC."""

@@ -25,7 +25,7 @@ _INCLUDED_BY_TORCH = {"cublas_v2.h", "cusparse.h", "cusolverDn.h"}
 class Cuda(Platform):
     gpu = "cuda"
     compiler_name = "nvcc"
-    home_variables = ("CUDA_HOME", "CUDA_PATH")
+    home_variables = launched_home_variables = ("CUDA_HOME", "CUDA_PATH")
     arch_variables = ("TORCH_CUDA_ARCH_LIST", "CUDAARCHS")
     make_arch_variable = "NVCC_GENCODE"
     can_be_provisioned = True
@@ -65,7 +65,7 @@ class Cuda(Platform):
 
     def build_requires(self, recipe: Recipe, spec: Spec, with_role: Callable[[Role], list[Recipe]]) -> list[str]:
         parts = with_role(Role.CUDA_COMPILER)[:1]
-        if recipe.wheel and recipe.torch == "required":
+        if recipe.wheel and recipe.torch == "required" and recipe.torch_headers:
             parts += (part for part in with_role(Role.CUDA_PART) if _INCLUDED_BY_TORCH & set(part.provides.headers))
         return [part.name for part in parts]
 
@@ -96,7 +96,6 @@ class Cuda(Platform):
 
     def variables(self, toolkit: Toolkit, compiler: Compiler, archs: Archs) -> Variables:
         return {
-            **dict.fromkeys(self.home_variables, toolkit.root),
             "CUDACXX": toolkit.compiler,
             "CUDAHOSTCXX": compiler.cxx,
             "NVCC_CCBIN": compiler.cxx,

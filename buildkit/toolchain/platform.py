@@ -22,6 +22,8 @@ class Platform(ABC):
     compiler_name: str
     home_variables: Sequence[str]
     """The variables that name a toolkit, the usual one first."""
+    launched_home_variables: Sequence[str]
+    """Those through which builds find the compiler, and which the compiler itself does not read."""
     arch_variables: Sequence[str]
     """The variables in which users give an arch list."""
     make_arch_variable: str
@@ -87,9 +89,9 @@ class Platform(ABC):
     def variables(self, toolkit: Toolkit, compiler: Compiler, archs: Archs) -> Variables:
         """Return what every build gets."""
 
-    @abstractmethod
     def python_variables(self, toolkit: Toolkit) -> Variables:
         """Return what setuptools and torch's extension builder read besides."""
+        return {}
 
     @abstractmethod
     def cmake_defines(self, toolkit: Toolkit, compiler: Compiler) -> Variables:

@@ -23,6 +23,7 @@ class Rocm(Platform):
     gpu = "rocm"
     compiler_name = "hipcc"
     home_variables = ("ROCM_PATH", "ROCM_HOME")
+    launched_home_variables = ("ROCM_HOME",)
     arch_variables = ("PYTORCH_ROCM_ARCH",)
     make_arch_variable = "HIPCC_ARCH_FLAGS"
     can_be_provisioned = False
@@ -66,9 +67,6 @@ class Rocm(Platform):
             # Without a list hipcc would look for a GPU, and fall back to an arch of its own.
             "HCC_AMDGPU_TARGET": ",".join(archs.names),
         }
-
-    def python_variables(self, toolkit: Toolkit) -> Variables:
-        return {"ROCM_HOME": toolkit.root}
 
     def cmake_defines(self, toolkit: Toolkit, compiler: Compiler) -> Variables:
         # HIP's own CMake files ask for a version that CMake 4 refuses.

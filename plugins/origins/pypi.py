@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -39,7 +40,9 @@ class PyPI(Origin):
         listings = [files for _, files in _listings(project, session, problems)]
         if not listings:
             raise FetchError(f"no index of pip's configuration has {project}", details=problems)
-        return {f"{project}/{name}": file.sha256 for files in reversed(listings) for name, file in files.items()}
+        own = re.compile(re.sub(r"[-_.]+", "[-_.]+", project) + r"-\d", re.IGNORECASE)  # find-links lists all projects
+        listed = (pair for files in reversed(listings) for pair in files.items())
+        return {f"{project}/{name}": file.sha256 for name, file in listed if own.match(name) and not file.yanked}
 
 
 def _listings(project: str, session: requests.Session, problems: list[str]) -> Iterator[tuple[str, dict[str, Listed]]]:

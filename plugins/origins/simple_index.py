@@ -19,6 +19,7 @@ _MAX_PAGE_BYTES = 64 * 1024**2
 class Listed(NamedTuple):
     url: str
     sha256: str
+    yanked: bool = False
 
 
 def default_index() -> str:
@@ -35,7 +36,9 @@ def list_files(location: str, session: requests.Session) -> dict[str, Listed]:
             return _local_files(Path(path).absolute())
         # As in pip, the index's login also serves for files on the same server.
         files = _parse(*_remote_page(location, session)).items()
-        return {name: Listed(_with_login(url, location), sha256) for name, (url, sha256) in files if url[:5] != "file:"}
+        return {
+            name: f._replace(url=_with_login(f.url, location)) for name, f in files if not f.url.startswith("file:")
+        }
     except Exception as error:  # whatever is wrong with one index, the next may have the file
         raise FetchError(getattr(error, "strerror", None) or str(error)) from error
 
@@ -51,7 +54,9 @@ def _local_files(path: Path) -> dict[str, Listed]:
 def _parse(url: str, content: bytes, content_type: str) -> dict[str, Listed]:
     kind = simple.ACCEPT_JSON_V1 if "json" in content_type else "text/html"
     return {
-        file["filename"]: Listed(urldefrag(urljoin(url, file["url"])).url, file["hashes"].get("sha256", ""))
+        unquote(file["filename"]): Listed(
+            urldefrag(urljoin(url, file["url"])).url, file["hashes"].get("sha256", ""), bool(file.get("yanked"))
+        )
         for file in simple.parse_project_details(content.decode(errors="replace"), kind, "")["files"]
     }
 

@@ -24,6 +24,7 @@ class Flashinfer(Recipe):
     gpus = ("cuda",)
     wheel = True
     torch = "required"
+    torch_headers = False
     memory_per_job_mb = 3000
     options = {
         "aot": Option(default=True, help="compile kernels into the wheel"),

@@ -60,7 +60,9 @@ def test_a_make_project_gets_the_list_and_loads_with_no_variable_set(saxpy):
 
 
 def test_a_project_that_ignores_the_arch_list_fails_the_proof_and_nothing_is_kept(saxpy):
-    project = saxpy({"Makefile": MAKEFILE.format(archs="-arch=sm_80")}, "make", **{"arch-flags": "keep"})
+    project = saxpy(
+        {"Makefile": MAKEFILE.format(archs="-gencode=arch=compute_80,code=sm_80")}, "make", **{"arch-flags": "keep"}
+    )
     request = ("install", "saxpy", "--arch", "8.0,9.0")
 
     result = project.run(*request)

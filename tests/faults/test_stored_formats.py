@@ -27,7 +27,7 @@ def stored(quick):
 
 def test_the_config_and_the_lock_open(stored):
     assert list(stored.run("install", "--dry-run", "--json").actions) == ["hello"]
-    (locked,) = read_lock(stored.root / "buildkit.lock").packages
+    (locked,) = (package for package in read_lock(stored.root / "buildkit.lock").packages if package.name == "hello")
     assert [file.digest for file in locked.files] == [SourceFolder(stored.root / "hello").read().digest]
 
 

@@ -262,5 +262,5 @@ def test_a_company_certificate_is_trusted_only_once_the_machine_names_it(
     if where.isupper():
         monkeypatch.setenv(where, os.fspath(cert))
     else:
-        monkeypatch.setattr("buildkit.fetch.session._SYSTEM_STORES", [os.fspath(cert)])
+        monkeypatch.setattr("buildkit.fetch.http._SYSTEM_STORES", [os.fspath(cert)])
     assert got(fetcher(), source) == FILE

@@ -22,7 +22,8 @@ def fetch(fetcher, pin):
 @pytest.mark.parametrize("kind", ["html", "json"])
 def test_pypi_uses_pips_index_and_its_login(fetch, server, monkeypatch, kind):
     url = server.offer(f"/files/{WHEEL.replace('+', '%2B')}", FILE)
-    page = json.dumps({"files": [{"url": url}]}) if kind == "json" else f'<a href="{url}#sha256=00">wheel</a>'
+    files = [{"filename": WHEEL, "url": url, "hashes": {}}]
+    page = json.dumps({"files": files}) if kind == "json" else f'<a href="{url}#sha256=00">wheel</a>'
     headers = {"Content-Type": f"application/vnd.pypi.simple.v1+{kind}"}
     server.offer("/simple/tiny-lib/", [503, lambda handler: handler.reply(200, page.encode(), headers)])
     monkeypatch.setenv("PIP_INDEX_URL", server.url.replace("://", "://me:secret@") + "/simple")

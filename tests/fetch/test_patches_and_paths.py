@@ -5,7 +5,6 @@ import pytest
 from buildkit import FetchError, Refused
 from buildkit.fetch.local import SourceFolder
 from buildkit.fetch.patch import apply_patch
-from buildkit.model.pins import Source
 
 PLAIN = b"--- a/a.c\n+++ b/a.c\n@@ -1,2 +1,2 @@\n one\n-two\n+three\n"
 FROM_GIT = b"Why we patch.\n\ndiff --git a/a.c b/a.c\n" + PLAIN
@@ -79,13 +78,14 @@ def test_the_digest_of_a_folder_follows_its_content(tree, change):
     assert tree_digest(tree) != before
 
 
-def test_a_folder_is_hashed_and_copied_without_its_place_times_and_outputs(fetcher, tree, tmp_path):
+def test_a_folder_is_hashed_and_copied_without_its_place_times_and_outputs(tree, tmp_path):
     before = tree_digest(tree)
     os.utime(tree / "a.c", (0, 0))
     for output in (".git/HEAD", "prefix/.buildkit/receipt", "env/pyvenv.cfg", "out/CMakeCache.txt"):
         (tree / output).parent.mkdir(parents=True)
         (tree / output).touch()
-    fetcher(offline=True).fetch("tiny", [Source(path=str(tree))]).unpack(tmp_path / "copy")
+    (tmp_path / "copy").mkdir()
+    SourceFolder(tree).copy(tmp_path / "copy")
     assert os.listdir(tmp_path / "copy") == ["a.c"]
     assert tree_digest(tree) == tree_digest(tmp_path / "copy") == before
 

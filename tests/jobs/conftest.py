@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from buildkit.host.tools import bundled_tool
-from buildkit.jobs.runner import PackageRunner, Rules
+from buildkit.jobs.rules import Rules
+from buildkit.jobs.runner import PackageRunner
 from buildkit.jobs.runtime import BuildRuntime
 from buildkit.model.build_tree import BuildTree
 from buildkit.model.report import Task
@@ -39,7 +40,7 @@ class Bench:
 
     @contextmanager
     def building(self, memory_per_job_mb=1, **settings):
-        with self.runtime(**settings) as self.runtime, self.runner(self.runtime, "tiny", memory_per_job_mb) as runner:
+        with self.runtime(**settings) as self.last, self.runner(self.last, "tiny", memory_per_job_mb) as runner:
             yield runner
 
     def run(self, runner, *argv, tree="tiny", **env):

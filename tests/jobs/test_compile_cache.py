@@ -24,7 +24,7 @@ def compile_one(bench, **settings):
     with bench.building(**settings) as runner:
         bench.run(runner, runner.wrap(bench.compiler.cc), "-c", "one.c", "-o", "one.o")
     assert (bench.root / "tiny/one.o").exists()
-    return bench.runtime.summary()
+    return bench.last.summary()
 
 
 @pytest.mark.parametrize("launcher", ["sccache", "ccache"])
@@ -172,7 +172,7 @@ def test_a_server_that_dies_half_way_costs_one_warning(bench):
     bench.write("tiny/one.c", "int one;\n")
     with bench.building(launcher="sccache") as runner:
         bench.run(runner, runner.launcher, bench.compiler.cc, "-c", "one.c", "-o", "first.o")
-        server = bench.runtime.cache._server
+        server = bench.last.cache._server
         server.send_signal(signal.SIGKILL)
         server.wait()
         bench.run(runner, runner.launcher, bench.compiler.cc, "-c", "one.c")

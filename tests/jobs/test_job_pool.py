@@ -152,7 +152,7 @@ def test_a_job_waits_while_real_use_is_near_the_limit(bench):
         script = f"{big} & until [ -e ../events ]; do sleep 0.05; done; sleep 0.5; {small}; wait"
         bench.run(runner, "sh", "-c", script)
     assert len(bench.events()) == 4 and bench.most_at_once() == 1
-    assert 180 * MIB < bench.runtime.limiter.peak_bytes < 260 * MIB
+    assert 180 * MIB < bench.last.limiter.peak_bytes < 260 * MIB
 
 
 def test_jobs_that_outgrow_the_limit_together_end_up_one_at_a_time(bench):
@@ -192,8 +192,8 @@ def test_a_compiler_that_is_killed_when_too_many_copies_run_ends_in_success(benc
 
 def test_a_step_of_nvcc_that_is_killed_under_sccache_resumes_the_build(bench, cuda):
     def kill_one_cicc():
-        while not bench.runtime.children.stopped:
-            for pid in bench.runtime.children.memory():
+        while not bench.last.children.stopped:
+            for pid in bench.last.children.memory():
                 with suppress(OSError):
                     if Path(f"/proc/{pid}/comm").read_text() == "cicc\n":
                         return os.kill(pid, signal.SIGKILL)

@@ -85,7 +85,7 @@ def test_make_gets_the_time_to_delete_a_half_written_target(bench):
         bench.makefile(f"{runner.launcher} sh -c 'echo half >$@; sleep 600'", 1)
         build = threads.submit(bench.run, runner, "make")
         wait_for((bench.root / "tiny/t0").exists)
-        bench.runtime.stop()
+        bench.last.stop()
         assert isinstance(build.exception(60), BuildError)
     assert not (bench.root / "tiny/t0").exists()
 

@@ -82,7 +82,7 @@ def test_a_file_that_changed_upstream_is_reported_and_never_pinned_again(maintai
 
     result = maintainer.pin(DOWNLOAD, "tiny", "2.0")
 
-    assert result.returncode == 1
+    assert result.returncode == 2
     assert digest("another archive") in result.stderr
     assert maintainer.pins.read_text() == before
 
@@ -163,5 +163,5 @@ def test_conda_packages_are_the_newest_builds_that_belong_to_one_cuda_release(ma
 def test_a_misspelt_recipe_gets_a_suggestion(maintainer):
     result = maintainer.pin(DOWNLOAD, "ncl", "2.0")
 
-    assert result.returncode == 1
+    assert result.returncode == 2
     assert "did you mean nccl?" in result.stderr

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from buildkit.model.documents import read_toml
 from buildkit.model.report import Reporter
 from buildkit.model.version import Version, parse_range
 from buildkit.registry import Registry
@@ -16,7 +15,7 @@ REGISTRY = Registry(disabled=[], reporter=Reporter())
 RECIPES = {
     recipe.name: recipe
     for recipe in map(REGISTRY.recipe, REGISTRY.recipe_names)
-    if type(recipe).__module__.startswith("buildkit_recipes.")
+    if recipe.folder.resolve().is_relative_to(ROOT.resolve() / "recipes")
 }
 PROVISIONED = ("12.4", "12.6", "12.8", "12.9", "13.0")
 CPUS = ("x86_64", "aarch64", "jetson")
@@ -121,7 +120,3 @@ def test_each_provisioned_cuda_release_has_exactly_one_of_every_part(cuda):
     }
     assert {name: len(versions) for name, versions in found.items()} == dict.fromkeys(parts, 1)
     assert Version(found["cuda-nvcc"][0]).series == cuda
-
-
-def test_the_maintainers_catalog_names_only_real_recipes():
-    assert set(read_toml(ROOT / "tools/catalog.toml")) <= set(RECIPES)

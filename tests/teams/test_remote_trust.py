@@ -138,7 +138,7 @@ def test_a_compression_bomb_stops_at_the_size_in_the_manifest_or_a_headers_limit
     write(file, files | {"files/bin/tiny": bytes(10**7)})
     assert "is not what its manifest says" in rejection(machine(folder.url), artifact)
     write(file, files, pax={"comment": "x" * 10**6})
-    assert "header is too large" in rejection(machine(folder.url), artifact)
+    assert "header is larger than the limit" in rejection(machine(folder.url), artifact)
 
 
 def test_a_newer_format_is_refused_by_name_and_left_untouched(machine, folder, pushed):

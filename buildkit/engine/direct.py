@@ -1,0 +1,174 @@
+"""Turn each SPEC that names a source into a recipe, and a build's Python requirements into another.
+
+The lock answers first, so a locked project asks no index and no repository.
+"""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+from packaging.utils import canonicalize_name
+
+from ..declared import declared_recipe
+from ..model.digests import file_digest, text_digest
+from ..model.direct import PYPI, DirectSpec
+from ..model.errors import Refused
+from ..model.pins import Archive, Source
+from ..model.recipe import Role, Spec
+from ..model.redaction import redact
+from ..projects import index
+from ..projects.build_requires import BuildRequirements, met_without_an_index
+from ..projects.inference import infer
+from ..projects.memo import Memo
+from ..resolve.locators import locator
+from ..resolve.releases import portable
+from ..settings.lockfile import Lock, LockedFile, lock_path
+from ..settings.project import Adjustment, read_adjustment, read_declaration
+
+if TYPE_CHECKING:
+    from ..fetch.fetcher import Fetcher
+    from .session import Session
+
+_SOURCE_KEYS = ("url", "sha256", "git", "commit", "tag", "path", "version")
+
+
+class DirectSources:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.memo = Memo(session.settings)
+        self.afresh = False
+        """Choose Python requirements anew. Otherwise a new release of a tool is no reason to build again."""
+
+    def adopt(self, direct: DirectSpec, lock: Lock | None) -> str:
+        """Make a source known under a name, and return that. A recipe of that name builds it, if there is one."""
+        registry, project = self._session.registry, self._session.settings.project
+        where = redact(PYPI + direct.place if direct.kind == "pypi" else direct.place)
+        source = self._locate(direct, [file for package in (lock.packages if lock else ()) for file in package.files])
+        name, table = self._identify(direct, source, where)
+        if name in project.direct.values():
+            raise Refused(f"two sources are named {name}", hints=["leave one out, or name it as in 'NAME @ SOURCE'"])
+        source |= {"subdir": direct.subdir} if direct.subdir else {}
+        if registry.has_recipe(name):
+            given = read_adjustment(source, Path.cwd(), where)
+            before = project.package.get(name, Adjustment(where=where))
+            fields = {key: getattr(given, key) for key in _SOURCE_KEYS}
+            project.package[name] = replace(before, **fields, subdir=given.subdir or before.subdir)
+            self._session.reporter.note(f"{where} is built by the recipe {name}")
+            return name
+        table = project.inferred[name] = {"version": "0"} | source | table
+        project.recipes[name] = read_declaration(table, Path.cwd(), where)
+        registry.add_recipe(declared_recipe(name, project.recipes[name]), by=where)
+        return name
+
+    def recipes_for_packages(self, lock: Lock | None, spec: Spec, lines: Sequence[str]) -> list[str]:
+        registry, python = self._session.registry, spec.python
+        if python is None:
+            raise Refused(f"{spec.name} requires {PYPI}{lines[0]}, but only the build of a wheel takes Python packages")
+        is_met = met_without_an_index(registry.with_role(Role.WHEEL_TOOLS))
+        if not (needs := [need for need in index.applying(lines, python) if not is_met(need)]):
+            return []
+        question = text_digest(python.abi, *sorted(map(str, needs)))
+        name = f"{spec.name}-tools-{question[:8]}"
+        if not registry.has_recipe(name):
+            locked = [p.files for p in (lock.packages if lock else ()) if p.name == name]
+            wheels = [[file.url, file.digest] for file in locked[0]] if locked else None
+            if not (wheels := wheels or (None if self.afresh else self.memo.recall(question))):
+                with self._fetcher() as fetcher:
+                    found = index.resolve_wheels(fetcher, needs, python, is_met=is_met)
+                wheels = [[archive.urls[0], archive.sha256] for archive in found]
+            self.memo.remember(question, wheels)
+            registry.add_recipe(BuildRequirements(name, wheels), by=f"the build of {spec.name}")
+        return [name]
+
+    def _identify(self, direct: DirectSpec, source: dict[str, Any], where: str) -> tuple[str, dict[str, Any]]:
+        """Return the package's name, and the table that its source suggests unless a recipe will build it."""
+        registry = self._session.registry
+        name = direct.name
+        if not name and direct.kind == "pypi":
+            name = canonicalize_name(index.parse_requirement(direct.place).name)
+        if name and registry.has_recipe(name) and (direct.name or registry.recipe(name).wheel):
+            return name, {}
+        table = self._infer(direct, source, where)
+        own_name = table.pop("name", "project")
+        name = name or own_name
+        if registry.has_recipe(name):
+            recipe, is_wheel = registry.recipe(name), table["build"] == "wheel"
+            if is_wheel and not recipe.wheel:  # as with nvtx: Python bindings are not the library
+                return f"py-{name}", table
+            if recipe.role is not Role.PACKAGE or recipe.wheel != is_wheel:
+                raise Refused(f"{where} is not the {name} that a recipe has", hints=[f"write 'NAME @ {where}'"])
+        return name, table
+
+    def _locate(self, direct: DirectSpec, locked: Sequence[LockedFile]) -> dict[str, Any]:
+        """Return the keys of a table that fix the source."""
+        place = direct.place
+        if direct.kind == "path":
+            if os.path.isdir(place):
+                return {"path": place.replace("$", "$$")}
+            if not os.path.isfile(place):
+                raise Refused(f"there is no folder or archive {place}", hints=["a repository is written git+URL"])
+            return {"url": Path(place).as_uri(), "sha256": file_digest(Path(place))}
+        if direct.kind == "pypi":
+            return self._locate_sdist(place, locked)
+        exact = locator(place, lock_path(self._session.settings.project.file).parent, git=direct.kind == "git")
+        known = next((file.digest for file in locked if file.is_at(portable(place), direct.ref, exact)), "")
+        if direct.kind == "url":
+            return {"url": place, "sha256": known or self._ask(place, lambda fetcher: fetcher.digest([place]))}
+        commit = known or self._ask(f"{place} {direct.ref}", lambda fetcher: fetcher.commit(place, direct.ref))
+        return {"git": place, "tag": direct.ref, "commit": commit, "version": f"git-{commit[:7]}"}
+
+    def _locate_sdist(self, text: str, locked: Sequence[LockedFile]) -> dict[str, Any]:
+        wanted = index.parse_requirement(text)
+
+        def fits(url: str) -> bool:
+            version = url.startswith(f"{PYPI}{canonicalize_name(wanted.name)}/") and index.sdist_version(url)
+            return bool(version and wanted.specifier.contains(version, prereleases=True))
+
+        def newest(fetcher: Fetcher) -> list[str]:
+            archive = index.newest_sdist(fetcher, wanted)
+            return [archive.urls[0], archive.sha256]
+
+        known = next(([file.url, file.digest] for file in locked if fits(file.url)), None)
+        url, sha256 = known or self._ask(f"{PYPI}{canonicalize_name(wanted.name)}{wanted.specifier}", newest)
+        return {"url": url, "sha256": sha256, "version": str(index.sdist_version(url))}
+
+    def _ask(self, question: str, ask: Callable[[Fetcher], Any]) -> Any:
+        """Offline, the last answer stands."""
+        if not (answer := self._session.settings.offline and self.memo.recall(question)):
+            with self._fetcher() as fetcher:
+                answer = ask(fetcher)
+            self.memo.remember(question, answer)
+        return answer
+
+    def _infer(self, direct: DirectSpec, keys: dict[str, Any], where: str) -> dict[str, Any]:
+        parts = self._session.registry.with_role(Role.CUDA_PART)
+        file = direct.subdir or keys.get("url", direct.place)
+        with self._opened(direct, keys) as root:
+            if not (root / direct.subdir).is_dir():
+                raise Refused(f"{where} has no folder {direct.subdir}")
+            try:
+                return infer(root / direct.subdir, fallback=Archive(url=file, sha256="").filename, parts=parts)
+            except Refused as error:
+                raise Refused(f"cannot tell how to build {where}: {error.message}", hints=error.hints) from error
+
+    @contextmanager
+    def _opened(self, direct: DirectSpec, keys: dict[str, Any]) -> Iterator[Path]:
+        if "path" in keys:
+            yield Path(direct.place)
+            return
+        archives = [Archive(url=keys["url"], sha256=keys["sha256"])] if "url" in keys else []
+        source = Source(archives=archives, git=keys.get("git", ""), commit=keys.get("commit", ""), tag=direct.ref)
+        with self._fetcher() as fetcher, tempfile.TemporaryDirectory(prefix="buildkit-") as folder:
+            fetcher.fetch(redact(direct.place), [source]).unpack(Path(folder, "source"))
+            yield Path(folder, "source")
+
+    @contextmanager
+    def _fetcher(self) -> Iterator[Fetcher]:
+        with self._session.store.in_use(), self._session.fetcher() as fetcher:
+            yield fetcher
