@@ -114,4 +114,4 @@ def run(lab: Lab) -> Iterator[Row]:
         lambda: lab.run(conan, "install", "--requires=tiny/1.0", "--no-remote", "--output-folder=work"),
         repeats=3 * lab.repeats,
     )
-    yield Row("No-op, with all bundled recipes loaded", "Conan's no-op", ours, conans, reach=0.4)
+    yield Row("No-op", "Conan's no-op", ours, conans, reach=0.4)

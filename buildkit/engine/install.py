@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -211,8 +212,6 @@ def _patched(found: Preview, artifacts: Mapping[Step, Artifact]) -> Iterator[dic
             from .run_paths import patch_copies, wrong_run_paths
 
             if wanted := wrong_run_paths(step, artifacts[step].root, entries):
-                import tempfile
-
                 folder = folders.enter_context(tempfile.TemporaryDirectory(prefix="buildkit-"))
                 patched[step.name] = patch_copies(artifacts[step], wanted, Path(folder))
         yield patched

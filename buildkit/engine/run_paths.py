@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import re
+import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -47,8 +48,6 @@ def wrong_run_paths(step: Step, root: Path, entries: Mapping[str, Sequence[Entry
 
 def patch_copies(artifact: Artifact, wanted: Mapping[str, Linkage], folder: Path) -> Artifact:
     """Write the files with their new run paths into a folder, and return the artifact of those alone."""
-    import subprocess
-
     from ..host.tools import bundled_tool
 
     entries = []

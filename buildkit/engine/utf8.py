@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import subprocess
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -27,7 +28,6 @@ def restart_in_utf8_mode() -> None:
 def call_in_utf8_mode(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
     """Call a module's function in another interpreter. Paths among the keywords keep their bytes."""
     import pickle
-    import subprocess
 
     def recode(value: Any) -> Any:
         if isinstance(value, list | tuple):

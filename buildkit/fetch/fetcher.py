@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
@@ -85,8 +86,6 @@ class Fetcher:
         # Long enough to end git. A thread that waits for a silent server is left to end with the process.
         wait(self._started, timeout=0.5)
         if self._spare.exists():
-            import shutil
-
             shutil.rmtree(self._spare, ignore_errors=True)
 
     def cancel(self) -> None:
@@ -124,8 +123,6 @@ class Fetcher:
 
     def export(self, label: str, alternatives: Sequence[Source], out: Path) -> None:
         """Copy a source into a folder that `sources` reads. A `path` travels with its project instead."""
-        import shutil
-
         fetched = self.fetch(label, alternatives)
         files = {exported_name(archive): path for archive, path in fetched.files}
         if fetched.pack:

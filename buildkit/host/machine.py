@@ -6,6 +6,7 @@ import functools
 import os
 import re
 import shutil
+import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -98,8 +99,6 @@ class Machine:
 def _kept_salt(folder: Path) -> bytes:
     file = folder / "key-salt"
     if not file.exists():
-        import tempfile
-
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=folder, buffering=0) as draft, suppress(FileExistsError):
             draft.write(os.urandom(32).hex().encode())

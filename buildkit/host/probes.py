@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import subprocess
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
@@ -74,8 +75,6 @@ def is_script(program: Path) -> bool:
 
 def output(tool: Path, *args: str, env: Mapping[str, str] | None = None) -> str:
     """Run a tool and return what it prints, or nothing if it fails."""
-    import subprocess
-
     environment = {**os.environ, "LC_ALL": "C", **(env or {})}
     try:
         done = subprocess.run(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import shlex
@@ -154,8 +155,6 @@ def _github(values: Mapping[str, str]) -> Iterable[str]:
 
 
 def _json(values: Mapping[str, str]) -> Iterable[str]:
-    import json
-
     yield json.dumps({"schema": 1, "env": values}, indent=2)
 
 

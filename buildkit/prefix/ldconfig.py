@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,8 +20,6 @@ def refresh_loader_cache(root: Path, reporter: Reporter) -> None:
     served = {os.path.realpath(folder) for folder in (*_BUILT_IN, *_configured("/etc/ld.so.conf", set()))}
     if os.path.realpath(root / "lib") not in served:
         return
-    import subprocess
-
     # Without -X, ldconfig would point our libnccl.so.2 at any newer copy that lies in the same folder.
     result = subprocess.run([_LDCONFIG, "-X"], capture_output=True, errors="replace")
     if result.returncode:

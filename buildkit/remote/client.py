@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import re
+import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -118,8 +119,6 @@ class Remotes:
     def _send(
         self, remote: Remote, artifact: Artifact, signer: Signer | None, label: str, *, sign: bool, force: bool
     ) -> bool:
-        import tempfile
-
         from .archive import pack
 
         package = artifact.manifest.package

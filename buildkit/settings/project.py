@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -293,8 +294,6 @@ def _subdir(value: Any) -> str:
 def _arguments(value: Any) -> list[str]:
     if isinstance(value, list):
         return [text for text in map(values.text, value) if text]
-    import shlex
-
     try:
         return shlex.split(values.text(value))
     except ValueError as error:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import errno
 import os
+import shutil
 import stat
 import threading
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -321,6 +322,4 @@ def _identity(manifest: Path) -> tuple[int, int]:
 
 
 def _move(source: Path, target: Path) -> None:
-    import shutil
-
     shutil.move(source, target)
