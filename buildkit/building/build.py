@@ -7,13 +7,17 @@ import re
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from ..model.build_tree import Text
 from ..model.errors import BuildError
 from ..model.target import Toolkit
 from ..toolchain.layout import add_linker_names
 from .vendor import vendor_files
-from .wheel import build_wheel, python_environment
-from .workspace import Text, Workspace
+
+# Every recipe imports this module, and a run that builds nothing should not load all that builds.
+if TYPE_CHECKING:
+    from .workspace import Workspace
 
 Value = Text | int | bool
 
@@ -144,11 +148,15 @@ class Build:
         settings: Mapping[str, str] | None = None,
     ) -> None:
         """Build a wheel with the user's Python and torch. `settings` go to the project's build backend."""
+        from .wheel import build_wheel
+
         added = {key: value for key, _, value in (arg.partition("=") for arg in self._added)}
         build_wheel(self._space, source=source or self.source, env=env or {}, settings={**(settings or {}), **added})
 
     def python(self, *argv: Text, cwd: Path | None = None, env: Mapping[str, Text] | None = None) -> None:
         """Run the user's Python with the build tools and the cached compilers."""
+        from .wheel import python_environment
+
         if self.spec.python is None:
             raise BuildError(f"{self.spec.name} asks for the user's Python, but does not set `wheel`")
         self.run(self.spec.python.executable, *argv, cwd=cwd, env=python_environment(self._space, env or {}))

@@ -16,12 +16,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..host.python import find_python
-from ..model.build_tree import BUILD_WHEELS, PROGRAMS_ON_PATH
+from ..model.build_tree import BUILD_WHEELS, PROGRAMS_ON_PATH, Text
 from ..model.direct import PYPI
 from ..model.errors import BuildError, Refused
 from ..model.target import Python
 from ..model.version import canonical_name
-from .workspace import Text, Workspace
+from .workspace import Workspace
 
 
 def build_wheel(space: Workspace, *, source: Path, env: Mapping[str, Text], settings: Mapping[str, str]) -> None:

@@ -20,7 +20,7 @@ from ..jobs.rules import Rules
 from ..jobs.runner import PackageRunner
 from ..jobs.runtime import BuildRuntime
 from ..model.arch import Archs
-from ..model.build_tree import PROGRAMS_ON_PATH, BuildTree
+from ..model.build_tree import PROGRAMS_ON_PATH, BuildTree, Text
 from ..model.errors import BuildError, BuildkitError
 from ..model.plan import Buildable, Target, closure
 from ..model.recipe import Role
@@ -30,8 +30,6 @@ from ..toolchain.assembled import Toolchain
 from ..toolchain.installed import PLATFORMS
 from ..toolchain.layout import add_linker_names, link_missing
 from . import failed, views
-
-Text = str | os.PathLike[str]
 
 # The user's own project keeps the user's home and locale, and may ask git about itself.
 _NOT_FOR_A_PROJECT = ("HOME", "TMPDIR", "LANG", "GIT_CEILING_DIRECTORIES")

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
+
+Text = str | os.PathLike[str]
+"""A word of a command line, or the value of a variable."""
 
 TREE_MARK = ".buildkit-tree"
 """The file by which buildkit knows a tree as its own."""

@@ -108,6 +108,12 @@ def test_a_folder_of_recipes_loads_only_those_that_are_asked_for(project):
     assert "it was loaded" in project.run("install", "other").stderr
 
 
+def test_a_run_with_nothing_to_do_loads_none_of_what_builds(tiny):
+    project = tiny()
+    assert "buildkit.jobs.runner" in project.run("install", "tiny", env={"PYTHONPROFILEIMPORTTIME": "1"}).ok().stderr
+    assert "buildkit.jobs" not in project.run("install", "tiny", env={"PYTHONPROFILEIMPORTTIME": "1"}).ok().stderr
+
+
 def test_two_packages_may_build_with_different_releases_of_one_tool(tiny):
     project = tiny(pins=PINS.replace("1.0", "2.0"))
     for name, version in (("first", "1.0"), ("second", "2.0")):
