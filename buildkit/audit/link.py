@@ -22,6 +22,7 @@ class LinkTest:
         self._toolkit = toolkit
         self._folder = folder
         self._env = {name: value for name, value in env.items() if name not in _BUILD_ONLY} | {"LC_ALL": "C"}
+        self._env["LD_LIBRARY_PATH"] = ":".join(compiler.loader_path)
         folder.mkdir()
         (folder / "main.cpp").write_text("int main() { return 0; }\n")
 

@@ -6,6 +6,7 @@ this machine is recorded, not assumed.
 
 from __future__ import annotations
 
+import os
 import shutil
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -25,6 +26,7 @@ from .inventory import BinaryInventory, is_library, take_inventory, walk
 from .link import LinkTest, missing_header
 from .loader import DRIVER, ask_loader, judge_loading, lay_out
 from .paths import check_build_paths
+from .portable import from_this_system, too_new
 from .runpath import RunPaths
 from .symbols import check_symbols
 from .symlinks import check_symlinks
@@ -51,14 +53,16 @@ def prove(
     forbidden: Sequence[Path],
     env: Mapping[str, str],
     prefix: Path | None,
+    glibc: str = "",
 ) -> Proof:
     """Set the run paths of the tree's stage, then prove it or raise ProofError.
 
     `outside` are the library folders of the machine's toolkit and of externals, and `forbidden` the cache and build
-    folders. `toolkit` lends headers and stubs to the link test. `prefix` is set for a recipe that is not relocatable.
+    folders. `toolkit` lends headers and stubs to the link test. `prefix` is set for a recipe that is not relocatable,
+    and `glibc` for a build that is to load on every system with that version.
     """
     stage, deps, relocated = tree.stage, tree.run_time_deps, tree.relocated
-    layout = _Layout(recipe, spec, tree, toolkit, outside, [*forbidden, tree.root])
+    layout = _Layout(recipe, spec, tree, toolkit, outside, [*forbidden, tree.root], glibc)
     findings = layout.findings
     libraries = check_contents(recipe, spec, stage, findings)
     layout.verdict()
@@ -104,7 +108,9 @@ class _Layout:
         toolkit: Toolkit | None,
         outside: Sequence[Path],
         forbidden: Sequence[Path],
+        glibc: str,
     ) -> None:
+        self.glibc = glibc
         self.spec, self.provides = spec, recipe.provides_for(spec)
         self.stage, self.scratch, self.deps = tree.stage, tree.proof, tree.run_time_deps
         self.toolkit, self.outside, self.forbidden = toolkit, outside, forbidden
@@ -185,11 +191,27 @@ class _Layout:
             in_wheel=root != self.view,
             findings=self.findings,
         )
+        if self.glibc:
+            self._check_portable(files, hosts)
         if problems:
             self.loads = False
             self.findings.hints.append("add the package that has the library to the recipe's `requires`, or install it")
         if others := sorted(name for name in absent if not any(fnmatchcase(name, glob) for glob in DRIVER)):
             self.findings.unproven.append(f"that it loads: this machine has no {', '.join(others)}")
+
+    def _check_portable(self, files: BinaryInventory, hosts: Sequence[Path]) -> None:
+        names = {path.name for path in hosts} | {os.path.basename(name) for name in files.libraries}
+        names |= {path.name for folder in self.outside for path in folder.glob("*.so*")}
+
+        def comes_along(name: str) -> bool:
+            return name in names or any(fnmatchcase(name, glob) for glob in (*DRIVER, *self.provides.needs))
+
+        for problem in too_new(files.dynamic, self.glibc):
+            self.findings.fail(problem, "it was not all compiled by $CC and $CXX: the project may ship binaries")
+        for problem in from_this_system(files.dynamic, comes_along):
+            self.findings.fail(
+                problem, "name its recipe in `requires`, or the library in `needs` if your systems have it"
+            )
 
     def check_linking(self, libraries: Sequence[str], compiler: Compiler | None, env: Mapping[str, str]) -> None:
         # Only nvcc can read a .cuh file.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import subprocess
 from pathlib import Path
 
 from ..audit.elf import ELF
@@ -23,8 +22,11 @@ from ..store.store import Artifact, Store
 from ..toolchain.installed import InstalledToolchains
 from . import views
 from .build import Build
+from .cmake_package import look_up_toolkit_paths
+from .incomplete import add_likely_causes, let_scripts_run, refuse_pointers
 from .leaks import refuse_leaks
 from .resume import Resumption
+from .stage import drop_indexes, move_libraries_to_lib, rewrite_text
 from .tree import build_root, claim_tree, collect_destdir
 from .workspace import Workspace, prepare_build
 
@@ -62,13 +64,13 @@ class Builder:
             ) as space:
                 try:
                     _run_recipe(step, Build(space, fetched.source.name, prefix=prefix, has_old_output=has_old_output))
-                except BuildkitError:
+                except BuildkitError as error:
                     resumption.record(space.runner.used)
+                    if isinstance(error, BuildError) and not self._runtime.children.stopped:
+                        add_likely_causes(error, tree.source)
                     raise
-            if prefix:
-                collect_destdir(tree, prefix)
-            for alias, folder in space.rules.aliases.items():
-                _replace_in_text(tree.stage, alias, folder)
+            self._tidy_stage(space, prefix)
+            refuse_pointers(str(step), tree.stage)
             refuse_leaks(str(step), tree.stage, step.secrets)
             task.update(detail="proving")
             proof = self.prove(space, prefix)
@@ -83,6 +85,7 @@ class Builder:
         is_data = not (toolchain or step.provides.headers or _may_need_others(tree.stage))
         views.merge([] if is_data else at_run_time, space.dependencies, tree.run_time_deps)
         found = self._target.toolkit if self._target and step.spec.gpu else None
+        runtime = step.compiler.runtime if step.compiler else None
         try:
             proof = prove(
                 step.recipe,
@@ -90,10 +93,11 @@ class Builder:
                 tree,
                 toolkit=toolchain.toolkit if toolchain else found,
                 compiler=toolchain.compiler if toolchain else next(self._toolchains.compilers(), None),
-                outside=outside_libraries([*at_run_time, step]),
+                outside=[*outside_libraries([*at_run_time, step]), *filter(None, [runtime])],
                 forbidden=[self._settings.cache_dir, self._root],
                 env=space.env,
                 prefix=prefix,
+                glibc="" if step.spec.prebuilt else self._settings.glibc,
             )
         except ProofError as error:
             error.details.append(f"tree: {tree.root}")
@@ -102,6 +106,19 @@ class Builder:
         if confine.NETWORK in space.runner.unenforced:
             proof.unproven.append("that its build used no network: this system gave no means to deny it")
         return proof
+
+    def _tidy_stage(self, space: Workspace, prefix: Path | None) -> None:
+        tree, toolkit = space.tree, space.toolchain and space.toolchain.toolkit
+        if prefix:
+            collect_destdir(tree, prefix)
+        drop_indexes(tree.stage)
+        move_libraries_to_lib(tree.stage, prefix or tree.stage)
+        if toolkit:
+            home, root = os.fsencode(tree.toolkit_home), os.fsencode(toolkit.root)
+            rewrite_text(tree.stage, str(tree.toolkit_home), lambda _, text: text.replace(home, root))
+        if toolkit and toolkit.gpu == "cuda" and self._target:
+            found = self._target.toolkit.root if self._target.toolkit else None
+            look_up_toolkit_paths(tree.stage, [toolkit.root, *filter(None, [found])], machines=found)
 
     def _unpack(self, step: Buildable, fetched: Fetched, tree: BuildTree) -> bool:
         """Write the patched source, and tell whether it holds the output of the user's own build."""
@@ -114,6 +131,8 @@ class Builder:
             if copied.left_out:
                 self._reporter.note(f"{step}: left out as the output of other tools: {', '.join(copied.left_out)}")
         fetched.unpack(tree.source)
+        if any(archive.filename.endswith(".zip") for archive in source.archives):
+            let_scripts_run(tree.source)
         for patch, digest in step.patches:
             apply_patch(patch, tree.source)
             if file_digest(patch) != digest:
@@ -146,16 +165,6 @@ class Builder:
             env=dict(step.provides.env),
             wheels=sorted(os.path.relpath(wheel, stage) for wheel in stage.glob("wheels/*.whl")),
         )
-
-
-def _replace_in_text(folder: Path, old: str, new: str) -> None:
-    argv = ["grep", "-rlIFZ", "--", old, str(folder)]
-    found = subprocess.run(argv, env={"PATH": os.defpath, "LC_ALL": "C"}, capture_output=True).stdout
-    for path in (Path(os.fsdecode(name)) for name in found.split(b"\0") if name):
-        mode = path.stat().st_mode
-        path.chmod(mode | 0o200)
-        path.write_bytes(path.read_bytes().replace(os.fsencode(old), os.fsencode(new)))
-        path.chmod(mode)
 
 
 def _may_need_others(stage: Path) -> bool:

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
+from ..host.mounts import noexec_mount
 from ..locks import try_lock
 from ..model.build_tree import TREE_MARK, BuildTree
 from ..model.errors import BuildError
@@ -51,8 +52,8 @@ def _remove_content(tree: BuildTree, keep: Path | None = None) -> None:
 
 
 def build_root(build_dir: Path) -> Path:
-    """Return the build folder, or a stand-in if Makefiles and configure scripts could not take its path."""
-    if re.fullmatch(r"[\w./+-]+", os.path.realpath(build_dir), re.ASCII):
+    """Return the build folder, or a stand-in if Makefiles could not take its path or nothing may run there."""
+    if re.fullmatch(r"[\w./+-]+", os.path.realpath(build_dir), re.ASCII) and not noexec_mount(build_dir):
         return Path(os.path.realpath(build_dir))
     return private_folder() / f"build-{hashlib.sha256(os.fsencode(build_dir)).hexdigest()[:8]}"
 

@@ -28,11 +28,11 @@ from ..model.report import Task
 from ..model.target import Compiler, library_folders
 from ..toolchain.assembled import Toolchain
 from ..toolchain.installed import PLATFORMS
-from ..toolchain.layout import add_linker_names, link_missing
+from ..toolchain.layout import add_linker_names, link_missing, toolkit_headers_last
 from . import failed, views
 
 # The user's own project keeps the user's home and locale, and may ask git about itself.
-_NOT_FOR_A_PROJECT = ("HOME", "TMPDIR", "LANG", "GIT_CEILING_DIRECTORIES")
+_NOT_FOR_A_PROJECT = ("HOME", "TMPDIR", "LANG", "GIT_CEILING_DIRECTORIES", "USER", "LOGNAME")
 
 
 class Workspace:
@@ -63,8 +63,10 @@ class Workspace:
         if not self._deps_merged:
             self._deps_merged = True
             compiler = self.step.provisioned_compiler
-            shown = (need for need in self._needs if not need.role.in_toolkit and need is not compiler)
+            fallbacks = [need for need in self._needs if need.role is Role.FALLBACK_TOOL]
+            shown = (need for need in self._needs if not need.role.in_toolkit and need not in (compiler, *fallbacks))
             views.merge(shown, self.dependencies, self.tree.deps)
+            views.merge(fallbacks, self.dependencies, self.tree.fallback_tools)
             self._add_torch_libraries()
         return self.tree.deps
 
@@ -128,17 +130,20 @@ class Workspace:
         step, tree = self.step, self.tree
         # A source that lies inside some checkout must not take that checkout's commit for its own.
         ours: dict[str, Text] = {"HOME": tree.home, "TMPDIR": tree.tmp, "LANG": "C.UTF-8"}
-        ours["GIT_CEILING_DIRECTORIES"] = tree.root
+        ours |= {"GIT_CEILING_DIRECTORIES": tree.root, "USER": "buildkit", "LOGNAME": "buildkit"}
         ours |= self.toolchain.variables(tree.toolkit_home) if self.toolchain else {}
         given = {name: self.fill(value) for name, value in step.env.items()}
         if step.role is Role.PROJECT:
             ours = {name: value for name, value in ours.items() if name not in _NOT_FOR_A_PROJECT}
             given |= {name: value for name, value in environ.items() if name not in (*ours, "PATH")}
         paths = {
-            name: os.pathsep.join(filter(None, [*map(str, folders), given.get(name)]))
+            name: [*map(str, folders), *filter(None, given.get(name, "").split(os.pathsep))]
             for name, folders in self._search_paths(environ).items()
         }
-        return {name: os.fspath(value) for name, value in ours.items()} | given | paths
+        paths |= toolkit_headers_last(paths.pop("CPATH"), given)
+        given.pop("CPATH", None)
+        given |= {name: os.pathsep.join(folders) for name, folders in paths.items() if folders}
+        return {name: os.fspath(value) for name, value in ours.items()} | given
 
     def _search_paths(self, environ: Mapping[str, str]) -> dict[str, Sequence[Text]]:
         step, tree = self.step, self.tree
@@ -151,14 +156,21 @@ class Workspace:
         programs = [_bundled_tools(tree.tools), *(prefix / "bin" for prefix in own)]
         programs += [tree.toolkit_home / "bin"] if toolkit else []
         programs += [tree.compiler / "bin"] if step.provisioned_compiler else []
+        programs.append(tree.fallback_tools / "bin")
+        sysroots = [root / "usr" for root in tree.compiler.glob("*/sysroot")]
         users_path = [folder for folder in environ.get("PATH", os.defpath).split(os.pathsep) if os.path.isabs(folder)]
-        return {
+        # What the machine has besides is of no use to a compiler with a sysroot of its own.
+        own_system: dict[str, Sequence[Text]] = {
+            "CMAKE_LIBRARY_PATH": [root / "lib64" for root in sysroots],
+            "PKG_CONFIG_LIBDIR": [root / "lib64/pkgconfig" for root in sysroots],
+        }
+        return own_system | {
             "PATH": [*programs, *users_path, tree.tools / "last"],
             "CMAKE_PREFIX_PATH": [*prefixes, *(PLATFORMS[toolkit.gpu].cmake_prefixes(toolkit) if toolkit else ())],
             "PKG_CONFIG_PATH": [*(folder / "pkgconfig" for folder in libraries), tree.deps / "share/pkgconfig"],
             "CPATH": [prefix / "include" for prefix in own],
-            "LIBRARY_PATH": [*libraries, *([toolkit.lib / "stubs"] if toolkit and step.recipe.wheel else ())],
-            "LD_LIBRARY_PATH": libraries,
+            "LIBRARY_PATH": [*libraries, *([toolkit.lib / "stubs"] if toolkit else ())],
+            "LD_LIBRARY_PATH": [*libraries, *(self.toolchain.compiler.loader_path if self.toolchain else ())],
         }
 
 

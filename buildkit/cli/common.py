@@ -52,9 +52,11 @@ gpu_flags = flags(
     click.option("--cuda", metavar="V", help="The CUDA release, as in 12.8. Provisioned if the machine lacks it."),
     click.option("--rocm", metavar="V", help="The ROCm release, as in 7.0."),
     click.option("--arch", metavar="LIST", multiple=True, help='The GPU archs, as in "8.0;9.0", H100 or gfx942.'),
+    click.option("--glibc", metavar="V", help="Build for every Linux with this glibc or a newer one, as in 2.28."),
 )
 target_flags = flags(
     gpu_flags,
+    click.option("--narrow-archs", is_flag=True, default=None, help="Let each package leave out archs that it lacks."),
     python_flag,
     click.option(
         "-o", "--option", "options", metavar="RECIPE.OPTION=VALUE", multiple=True, help="Set a recipe's option."
@@ -85,7 +87,9 @@ def open_session(given: dict[str, Any]) -> Session:
     from ..engine.session import Session
 
     console = Console(verbose=given.pop("verbose", False))
-    click.get_current_context().call_on_close(console.close)
+    context = click.get_current_context()
+    context.call_on_close(console.close)
+    context.ensure_object(dict).update(context.params)  # for the hints of an error
     config = given.pop("config", None)
     return Session(load_settings({name: value or None for name, value in given.items()}, config=config), console)
 

@@ -8,7 +8,8 @@ import importlib
 import os
 import signal
 import sys
-from typing import NoReturn
+from collections.abc import Mapping
+from typing import Any, NoReturn
 
 import click
 
@@ -71,8 +72,9 @@ def main() -> NoReturn:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
+    given: dict[str, Any] = {}
     try:
-        sys.exit(buildkit.main(prog_name="buildkit", standalone_mode=False))
+        sys.exit(buildkit.main(prog_name="buildkit", standalone_mode=False, obj=given))
     except click.ClickException as error:
         error.show()
         sys.exit(error.exit_code)
@@ -80,10 +82,12 @@ def main() -> NoReturn:
         click.echo("interrupted; run the command again to resume", err=True)
         sys.exit(130)
     except Exception as error:
-        sys.exit(_report(error))
+        sys.exit(_report(error, given))
 
 
-def _report(error: Exception) -> int:
+def _report(error: Exception, given: Mapping[str, Any]) -> int:
+    from .hints import with_flags
+
     if {"-v", "--verbose"}.intersection(sys.argv):
         import traceback
 
@@ -98,5 +102,7 @@ def _report(error: Exception) -> int:
             f"unexpected {type(error).__name__}: {error}",
             hints=["this is a bug in buildkit or a plugin: add -v to see where"],
         )
+    error.hints = [with_flags(hint, buildkit, given) for hint in error.hints]
+    error.details = [with_flags(line, buildkit, given) for line in error.details]
     print_error(error)
     return error.exit_code

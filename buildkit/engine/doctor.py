@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 import msgspec
 
 from ..host import resources
+from ..host.mounts import noexec_mount
 from ..host.tools import bundled_tool
 from ..model.amounts import size_text
 from ..model.errors import BuildkitError
@@ -32,6 +33,7 @@ def diagnose(session: Session) -> Iterator[Finding]:
         "machine": _machine,
         "compiler": _compilers,
         "toolkit": _toolkits,
+        "driver": _driver,
         "plugins": _plugins,
         "prefix": _prefix,
         "python": _python,
@@ -48,12 +50,15 @@ def _machine(session: Session) -> Iterator[Finding]:
     machine = session.machine
     share = f"{resources.cores()} cores and {size_text(resources.memory_bytes())} for builds"
     yield Finding("machine", f"{machine.cpu}, glibc {machine.glibc}, {share}")
+    settings = session.settings
+    for setting, folder in {"prefix": settings.prefix, "cache-dir": settings.cache_dir}.items():
+        if mount := noexec_mount(folder):
+            yield Finding("machine", f"{setting} is under {mount}, which is mounted noexec", problem=True)
     yield Finding("gpus", str(machine.gpus) or "none, and none is needed")
     for name in ("cmake", "ninja", "patchelf", "sccache"):
         bundled_tool(name)
-    for name in ("make", "git"):
-        if not shutil.which(name):
-            yield Finding(name, f"not found, and some recipes need it: install the package {name}", problem=True)
+    if not shutil.which("git"):
+        yield Finding("git", "not found, and some sources need it: install the package git", problem=True)
 
 
 def _compilers(session: Session) -> Iterator[Finding]:
@@ -61,6 +66,7 @@ def _compilers(session: Session) -> Iterator[Finding]:
     for compiler in session.toolchains.compilers():
         found.setdefault(str(compiler), f"{compiler} at {compiler.cxx}")
     yield Finding("compiler", ", ".join(found.values()) or "none: a gcc is provisioned when needed")
+    yield from (Finding("compiler", text) for text in sorted(session.toolchains.warnings))
 
 
 def _toolkits(session: Session) -> Iterator[Finding]:
@@ -73,6 +79,17 @@ def _toolkits(session: Session) -> Iterator[Finding]:
             yield Finding(gpu, f"{toolkit.version} at {toolkit.root} ({how}){rest}")
         if not toolkits:
             yield Finding(gpu, f"none: --{gpu} provisions one" if platform.can_be_provisioned else "none")
+
+
+def _driver(session: Session) -> Iterator[Finding]:
+    if not (driver := session.machine.driver):
+        return
+    packages = (receipt.package for receipt in session.prefix.receipts().values())
+    releases = [Version(package.toolkit) for package in packages if package.gpu == "cuda"]
+    releases += [Version(session.settings.cuda)] if session.settings.cuda else []
+    releases = releases or [toolkit.version for toolkit in session.toolchains.toolkits("cuda").values()][:1]
+    objection = PLATFORMS["cuda"].driver_objection(max(releases), driver) if releases else ""
+    yield Finding("driver", objection or str(driver), problem=bool(objection))
 
 
 def _plugins(session: Session) -> Iterator[Finding]:
@@ -125,9 +142,10 @@ def _python(session: Session) -> Iterator[Finding]:
             if Version(package.version).matches(f"=={version}") or Version(version).matches(f"=={package.version}"):
                 yield Finding("torch", f"the prefix's {name} {package.version} agrees with {requirement}")
             else:
-                text = (
-                    f"the prefix has {name} {package.version}, but torch pins {requirement}: install {name}=={version}"
-                )
+                recipe = session.registry.find(name)
+                flag = f" -o {name}.prebuilt=true" if recipe and "prebuilt" in recipe.options else ""
+                text = f"the prefix has {name} {package.version}, but torch pins {requirement}"
+                text += f": `buildkit install {name}=={version}{flag}`"
                 yield Finding("torch", text, problem=True)
 
 

@@ -16,7 +16,7 @@ from ..model.plan import Action, Buildable, Plan, Request, Step, buildable
 from ..model.records import Usage
 from ..prefix.prefix import Receipt
 from ..store.store import Artifact, DamagedArtifact
-from .landing import DoesNotLoad, check_loads, check_provides, load_damage
+from .landing import DoesNotLoad, check_loads, check_provides, check_vendors_glibc, load_damage
 from .python_env import install_wheels, to_replace, unwritable_pythons
 from .remove import orphans
 from .schedule import Schedule, arch_mismatches, make_schedule
@@ -168,6 +168,7 @@ def _commit(session: Session, found: Preview, artifacts: Mapping[Step, Artifact]
     @contextmanager
     def check(receipts: Mapping[str, Receipt]) -> Iterator[None]:
         check_loads(session, found.changes, receipts)
+        check_vendors_glibc(session, plan.installed, receipts)
         with install_wheels(session, plan.installed, receipts) as handed:
             wheels_installed.update(handed)
             yield

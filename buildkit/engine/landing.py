@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from ..host.mounts import noexec_mount
 from ..model.errors import ProofError
 from ..model.plan import Buildable, Step
 from ..model.recipe import Recipe
@@ -62,6 +63,18 @@ def check_provides(step: Buildable, root: Path, entries: Sequence[Entry]) -> Non
         )
 
 
+def check_vendors_glibc(session: Session, steps: Sequence[Step], receipts: Mapping[str, Receipt]) -> None:
+    """Raise if a vendor's files need more than the setting `glibc` allows. Their keys and proofs do not know of it."""
+    for step in (step for step in steps if session.settings.glibc and "glibc" not in step.inputs):
+        from ..audit.portable import too_new
+        from ..prefix.loading import linked_files
+
+        files = linked_files(session.prefix.root, receipts[step.name].entries)
+        if problems := list(too_new(files, session.settings.glibc)):
+            hints = ["choose an older release, or a newer --glibc"]
+            raise ProofError(f"{step} is built for newer systems", details=[*problems[:8], _UNCHANGED], hints=hints)
+
+
 def check_loads(session: Session, steps: Sequence[Step], receipts: Mapping[str, Receipt]) -> None:
     """Raise unless the steps' files load, as they lie in the prefix now."""
     if failures := {step: lines for step in steps if (lines := [*load_damage(session, step.name, receipts)])}:
@@ -73,6 +86,9 @@ def load_damage(session: Session, name: str, receipts: Mapping[str, Receipt]) ->
     from ..prefix.loading import load_failures
 
     if not (failures := list(load_failures(session.prefix.root, receipts[name].entries))):
+        return
+    if mount := noexec_mount(session.prefix.root):
+        yield f"does not load: {mount} is mounted noexec, so choose another --prefix"
         return
     from ..audit.loader import DRIVER
 

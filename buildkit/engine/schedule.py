@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import msgspec
 
+from ..host.mounts import noexec_mount
 from ..model.errors import Refused, refuse_all
+from ..model.pins import SystemNeed
 from ..model.plan import Action, Buildable, Plan, Request, Step, buildable
 from ..model.records import Package
 from ..resolve.inspection import covers
 from ..resolve.keys import differences
 from .session import Session
+
+_GIT = SystemNeed(program="git", debian="git", rhel="git")
 
 
 class Schedule(msgspec.Struct, frozen=True):
@@ -67,7 +71,7 @@ def arch_mismatches(step: Step, package: Package) -> Iterator[Refused]:
 
 def forbids_build(step: Step, request: Request) -> bool:
     """`--no-build` is about compiling. A vendor's files may still be downloaded and unpacked."""
-    return request.no_build and not step.spec.prebuilt
+    return request.no_build and not (step.spec.prebuilt or step.role.in_toolkit)
 
 
 def why_built(session: Session, step: Step, installed: Mapping[str, Package]) -> list[str]:
@@ -100,19 +104,33 @@ def _obstacles(session: Session, request: Request, builds: Sequence[Buildable]) 
         else "allow more in the setting origins, name a mirror, or choose another release"
     )
     with session.fetcher() as fetcher:
-        for step in builds:
-            if lacking := fetcher.missing(step.sources):
-                yield Refused(f"the source of {step} is out of reach", details=lacking, hints=[hint])
+        out_of_reach = {step: lines for step in builds if (lines := fetcher.missing(step.sources))}
+    for step, lacking in out_of_reach.items():
+        yield Refused(f"the source of {step} is out of reach", details=lacking, hints=[hint])
     for step in builds:
         if not step.network and (downloads := step.recipe.downloads(step.spec)):
             hints = ["build it on a connected machine with --push, and install it from that remote"]
             yield Refused(f"{step} cannot be built offline: its build downloads", details=downloads, hints=hints)
-    needs = {
-        need.program or need.header: (step, need)
-        for step in builds
-        for need in step.system
-        if not session.machine.has(need, includes=[step.toolkit.include] if step.toolkit else [])
-    }
+    yield from _lacking_on_machine(session, builds, out_of_reach)
+    yield from _noexec_folders(session, builds)
+
+
+def _lacking_on_machine(
+    session: Session, builds: Sequence[Buildable], out_of_reach: Collection[Step]
+) -> Iterator[Refused]:
+    needs: dict[str, tuple[Buildable, SystemNeed]] = {}
+    for step in builds:
+        tools = buildable(tool for tool in step.build_requires if tool not in out_of_reach)
+        provided = {program for tool in tools for program in tool.provides.programs}
+        includes = [step.toolkit.include] if step.toolkit else []
+        for need in (*step.system, *([_GIT] if all(source.git for source in step.sources) and step.sources else ())):
+            if need.header and step.provisioned_compiler and not step.spec.rocm:
+                yield Refused(
+                    f"{step} needs the machine's {need.header}, which a provisioned compiler does not see",
+                    hints=["build it with the machine's own compiler, and without --glibc"],
+                )
+            elif need.program not in provided and not session.machine.has(need, includes=includes):
+                needs[need.program or need.header] = step, need
     hints = [
         f"Debian and Ubuntu: apt-get install {' '.join(dict.fromkeys(need.debian for _, need in needs.values()))}",
         f"RHEL and Fedora: dnf install {' '.join(dict.fromkeys(need.rhel for _, need in needs.values()))}",
@@ -121,3 +139,16 @@ def _obstacles(session: Session, request: Request, builds: Sequence[Buildable]) 
         yield Refused(
             f"{step} needs the {'program' if need.program else 'header'} {name}, which this machine lacks", hints=hints
         )
+
+
+def _noexec_folders(session: Session, builds: Sequence[Buildable]) -> Iterator[Refused]:
+    """A build runs the tools, and its proof loads the libraries, that lie in the cache."""
+    from ..building.tree import build_root
+
+    settings = session.settings
+    folders = {"BUILDKIT_BUILD_DIR": build_root(settings.build_dir)}
+    folders |= {"--cache-dir": settings.cache_dir} if any(step.needs for step in builds) else {}
+    for setting, folder in folders.items():
+        if mount := noexec_mount(folder):
+            message = f"builds run programs from {folder}, and {mount} is mounted noexec"
+            yield Refused(message, hints=[f"name a folder elsewhere with {setting}"])

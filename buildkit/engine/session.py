@@ -28,6 +28,7 @@ from ..settings.lockfile import Lock, lock_path, read_lock
 from ..store.store import DamagedArtifact, Store
 from ..toolchain.installed import InstalledToolchains
 from .policy import RunPolicy
+from .unpinned import release_in_index
 
 if TYPE_CHECKING:
     from ..fetch.fetcher import Fetcher
@@ -145,6 +146,7 @@ class Session:
             machine=self.machine,
             toolchains=self.toolchains,
             recipes_for_packages=lambda spec, lines: self.direct.recipes_for_packages(lock, spec, lines),
+            release_in_index=functools.partial(release_in_index, self, lock),
             installed=installed,
             damaged=damaged,
             lock=lock,

@@ -25,6 +25,7 @@ from .routes import Route, is_loopback, local_path, printable
 
 _COMMIT = re.compile("[0-9a-f]{40}")
 _UNREACHABLE = re.compile("Could not resolve|Failed to connect|unable to (connect|look up)|CONNECT|connect to host")
+_FILE_TIME = 10**9
 
 
 def pack_name(source: Source) -> str:
@@ -42,6 +43,9 @@ def check_out(pack: Path, source: Source, into: Path) -> None:
     try:
         _load(pack, into)
         _check_out(pack_name(source)[:40], into, objects=into / ".git/objects", submodules=source.submodules)
+        # git writes files in the order of their names, and make would take configure for older than configure.ac.
+        for path in [path for path in into.rglob("*") if ".git" not in path.parts[len(into.parts) :]]:
+            os.utime(path, (_FILE_TIME, _FILE_TIME), follow_symlinks=False)
     except RouteFailure as failure:
         raise FetchError(f"cannot check out {printable(redact(source.git))}", details=[str(failure)]) from None
 
@@ -156,6 +160,7 @@ class Repositories:
         if not route.may_leave:
             settings.append("http.followRedirects=false")
         options = [word for setting in settings for word in ("-c", setting)]
+        options += ["--git-dir", str(cwd)] if (cwd / "HEAD").exists() else []  # as safe.bareRepository demands
         self._context.hosts.check(route.url)
         try:
             arguments = (*options, *command.split(), "--", path.absolute() if path else route.url, *refs)

@@ -45,7 +45,7 @@ def git(
     if not remote:
         env = {"PATH": env.get("PATH", os.defpath), "GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
     env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh", "LC_ALL": "C"}
-    if ca_file := env.get("REQUESTS_CA_BUNDLE") or env.get("SSL_CERT_FILE"):
+    if ca_file := env.get("REQUESTS_CA_BUNDLE") or env.get("CURL_CA_BUNDLE") or env.get("SSL_CERT_FILE"):
         env.setdefault("GIT_SSL_CAINFO", ca_file)
     with tempfile.TemporaryFile() as text:
         if isinstance(feed, bytes):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import ssl
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 import requests
 from urllib3 import BaseHTTPResponse, Retry
@@ -60,6 +61,18 @@ class HttpSession(requests.Session):
         self.verify = next(filter(None, stores), True)
         for prefix in ("http://", "https://"):
             self.mount(prefix, _Adapter(hosts, retry))
+
+    def prepare_request(self, request: requests.Request) -> requests.PreparedRequest:
+        """As in pip, a login in the URL beats .netrc, and may be a token alone."""
+        parts = urlsplit(request.url or "")
+        if parts.username and not request.auth:
+            request.auth = (unquote(parts.username), unquote(parts.password or ""))
+        return super().prepare_request(request)
+
+    def merge_environment_settings(self, url: Any, proxies: Any, stream: Any, verify: Any, cert: Any) -> Any:
+        """As in pip, conda and apt, what their own configuration says beats the variables."""
+        own = {} if requests.utils.should_bypass_proxies(url, None) else self.proxies
+        return super().merge_environment_settings(url, {**own, **(proxies or {})}, stream, verify or self.verify, cert)
 
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
         """Every request passes here, and every redirect."""

@@ -35,19 +35,28 @@ class Machine:
 
     @functools.cached_property
     def cpu(self) -> str:
-        """A Jetson is aarch64 too, but NVIDIA's files for Arm servers do not run on it."""
-        family = os.uname().machine
-        if family == "aarch64" and (self._root / "etc/nv_tegra_release").exists():
-            return "jetson"
+        """A Jetson is aarch64 too, but NVIDIA's files for Arm servers run on it only from Jetson Linux 38."""
+        family, tegra = os.uname().machine, self._root / "etc/nv_tegra_release"
+        if family == "aarch64" and tegra.exists():
+            release = re.search(rb"\bR(\d+)", tegra.read_bytes())
+            return family if release and int(release[1]) >= 38 else "jetson"
         return family
 
     @functools.cached_property
     def glibc(self) -> Version:
-        if "CS_GNU_LIBC_VERSION" not in os.confstr_names:
-            raise Refused(
-                "this system has no glibc", hints=["use a Debian, Ubuntu or RHEL image: CUDA and ROCm need glibc"]
-            )
-        return Version((os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc "))
+        with suppress(OSError, ValueError):  # musl knows the name, and fails
+            if name := os.confstr("CS_GNU_LIBC_VERSION"):
+                return Version(name.removeprefix("glibc "))
+        raise Refused(
+            "this system has no glibc", hints=["use a Debian, Ubuntu or RHEL image: CUDA and ROCm need glibc"]
+        )
+
+    @functools.cached_property
+    def driver(self) -> Version | None:
+        """The version of NVIDIA's driver."""
+        smi = self._which("nvidia-smi")
+        listed = self.probes.ask(Path(smi), "--query-gpu=driver_version", "--format=csv,noheader") if smi else ""
+        return Version(match[0]) if (match := re.search(r"\b\d{3}\.\d[\d.]*", listed)) else None
 
     @functools.cached_property
     def python(self) -> Python:
@@ -63,10 +72,9 @@ class Machine:
             listed = output(Path(smi), "--query-gpu=compute_cap", "--format=csv,noheader")
             names += re.findall(r"^\d+\.\d$", listed, re.MULTILINE)
         for file in self._root.glob("sys/class/kfd/kfd/topology/nodes/*/properties"):
-            if os.access(file, os.R_OK) and (
-                match := re.search(r"gfx_target_version (\d+)(\d\d)(\d\d)", file.read_text())
-            ):
-                names.append(f"gfx{match[1]}{int(match[2]):x}{int(match[3]):x}")
+            with suppress(OSError):  # a GPU that the container was not given
+                if match := re.search(r"gfx_target_version (\d+)(\d\d)(\d\d)", file.read_text()):
+                    names.append(f"gfx{match[1]}{int(match[2]):x}{int(match[3]):x}")
         return parse_archs(names)
 
     def _content(self, root: Path, names: tuple[str, ...]) -> str:

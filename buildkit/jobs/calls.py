@@ -53,6 +53,8 @@ class CompilerCalls:
         """The key inputs that the calls so far have brought in."""
         self.replaced = Archs()
         """The archs named by the calls whose list was changed."""
+        self.when_cached: dict[Path, Path] = {}
+        """Compilers that the cache understands only through a stand-in."""
 
     def review(self, argv: list[str], cwd: Path) -> Call:
         for alias, folder in self._rules.aliases.items():
@@ -75,7 +77,10 @@ class CompilerCalls:
             return Call(argv, waits=False)
         secret = any(secret in line for secret in self._rules.secrets)
         compiles = not _COMPILES.isdisjoint(whole) and not self._writes_to_guarded(whole, cwd)
-        return Call(argv, cacheable=compiles and not (native or secret or self._has_hidden_input(whole, cwd)))
+        cacheable = compiles and not (native or secret or self._has_hidden_input(whole, cwd))
+        if cacheable and self.when_cached and (stand_in := self.when_cached.get((cwd / argv[0]).resolve())):
+            argv = [str(stand_in), *argv[1:]]
+        return Call(argv, cacheable=cacheable)
 
     def _writes_to_guarded(self, argv: Sequence[str], cwd: Path) -> bool:
         """sccache's server is not confined, so it must not be the one to write there."""

@@ -93,6 +93,15 @@ case $1 in -* | "") exec @program@ "$@" ;; esac
 exec "$@"
 """
 
+_NVCC_FOR_SCCACHE = r"""#!/bin/sh
+# sccache asks nvcc for its steps, and takes the word before -o for cicc's input. From 13.3 on, --simt-only is there.
+case " $* " in *" --dryrun "*) ;; *) exec @program@ "$@" ;; esac
+steps=$(@program@ "$@" 2>&1)
+status=$?
+printf '%s\n' "$steps" | @sed@ -E 's/ ("[^"]+\.cpp1\.ii") +--simt-only / --simt-only \1 /' >&2
+exit $status
+"""
+
 _WRAP = '#!/bin/sh\nexec @command@ "$@"\n'
 
 _WATCH = r"""#!/bin/sh
@@ -128,6 +137,13 @@ class Scripts:
             return compiler
         path = self._wrapped / os.path.normpath(compiler).lstrip("/")
         _write(path, _WRAP, command=shlex.join([str(self.launcher), str(compiler)]))
+        return path
+
+    def nvcc_for_sccache(self, nvcc: Path) -> Path:
+        path = self._folder / "sccache/nvcc"
+        _write(
+            path, _NVCC_FOR_SCCACHE, program=shlex.quote(str(nvcc)), sed=shutil.which("sed", path=os.defpath) or "sed"
+        )
         return path
 
     def name_compilers(self, compiler: Compiler) -> None:

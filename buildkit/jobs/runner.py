@@ -127,8 +127,10 @@ class PackageRunner:
     def set_up(self, toolchain: Toolchain, env: Mapping[str, str]) -> None:
         """Put the compilers on the PATH, and learn from a tiny file what would otherwise show deep in the build."""
         self._scripts.name_compilers(toolchain.compiler)
-        if toolchain.toolkit:
-            self._scripts.mirror_toolkit(toolchain.toolkit, self._toolkit_home)
+        if toolkit := toolchain.toolkit:
+            self._scripts.mirror_toolkit(toolkit, self._toolkit_home)
+            if self._runtime.cache.name == "sccache" and toolkit.gpu == "cuda" and toolkit.version.matches(">=13.3"):
+                self._calls.when_cached[toolkit.compiler.resolve()] = self._scripts.nvcc_for_sccache(toolkit.compiler)
         folder = self.launcher.parent
         if not (argv := toolchain.trial(folder)):
             return

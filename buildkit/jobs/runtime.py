@@ -72,8 +72,8 @@ class BuildRuntime:
         folder.mkdir(0o777 & ~self._umask, parents=True, exist_ok=True)
 
     def summary(self) -> str | None:
-        """Say how the compile cache did, before or after the run's end."""
-        return self.cache.summary() if self._stack else None
+        """Say how the compile cache did, before or after the run's end. Its counts mean nothing once it has failed."""
+        return self.cache.summary() if self._stack and not self._cache_blamed else None
 
     def stop(self) -> None:
         """End every child now. Commands that run, or wait to, raise BuildError."""

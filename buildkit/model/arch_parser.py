@@ -47,6 +47,7 @@ _NAMES = {
     }.items()
     for card in cards.split()
 }
+_GROUPS = ("all", "all-major", "common")
 _CUDA = re.compile(r"(sm|compute)?_?(?:([1-9]\d?)\.(\d)|([1-9]\d?)(\d))([af]?)(\+ptx|-real|-virtual)?", re.ASCII)
 _ROCM = re.compile(r"(gfx(?:\d{1,2}[0-9a-f]{2}|\d{1,2}(?:-\d)?-generic))((?::(?:sramecc|xnack)[+-])*)", re.ASCII)
 _GENCODE = re.compile(r"(?:--?(?:gencode|generate-code)[=\s]*)?arch=compute_\w+,code=(\[[^\]]*\]|\w+(?:,sm_\w+)*)")
@@ -54,11 +55,16 @@ _FLAG = re.compile(r"(?<!\S)--?(?:offload-arch|amdgpu-target|gpu-architecture|ar
 
 
 def parse_archs(
-    value: str | float | Iterable[str | float], *, cmake: bool = False, native: Callable[[], Archs] = Archs
+    value: str | float | Iterable[str | float],
+    *,
+    cmake: bool = False,
+    native: Callable[[], Archs] = Archs,
+    group: Callable[[str], Archs] | None = None,
 ) -> Archs:
     """Read a list, naming every entry that cannot be read.
 
-    With `cmake`, a bare `90` also asks for PTX, as it does in CUDAARCHS. `native` gives the GPUs present.
+    With `cmake`, a bare `90` also asks for PTX, as it does in CUDAARCHS. `native` gives the GPUs present, and
+    `group` expands `all`, `all-major` and `common` for the toolkit.
     """
     items = [value] if isinstance(value, str | int | float) else value
     text = re.sub(r"[\"'\\\u201c\u201d]", "", " ".join(map(str, items)).lower())
@@ -67,7 +73,10 @@ def parse_archs(
     problems: list[Refused] = []
     for entry in re.findall(r"[^\s,;\[\]]+", re.sub(r"\s\+\s?ptx", "+ptx", text)):
         try:
-            archs += _present(native) if entry in ("native", "auto") else _read(entry, cmake=cmake)
+            if group and entry in _GROUPS:
+                archs += group(entry)
+            else:
+                archs += _present(native) if entry in ("native", "auto") else _read(entry, cmake=cmake)
         except Refused as problem:
             problems.append(problem)
     if problems:

@@ -33,6 +33,7 @@ class BuildTree:
         """The Python packages that only the build needs."""
         self.compiler = root / "compiler"
         self.tools = root / "tools"
+        self.fallback_tools = root / "fallback"
         self.launch = root / "launch"
         self.proof = root / "proof"
         self.home = root / "home"

@@ -65,6 +65,10 @@ class Archive(Table, frozen=True, kw_only=True):
         return self.urls[0].split("?")[0].split("#")[0].rstrip("/").rpartition("/")[2].rpartition(":")[2]
 
 
+INDEX = "index"
+"""The name of a source that no pin has: its files and digests are the package index's."""
+
+
 class Source(Table, frozen=True, kw_only=True):
     """One way to get a release's files: a git commit or a local folder, archives laid over it, or archives alone."""
 
@@ -78,6 +82,8 @@ class Source(Table, frozen=True, kw_only=True):
     path: str = ""
     prebuilt: bool = False
     """The files are a vendor's binaries: nothing is compiled."""
+    update: str = ""
+    """For a part of the toolkit: the CUDA update that these files belong to, as in `12.8.1`."""
     when: When = When()
 
 
@@ -108,7 +114,7 @@ class Requires(Table, frozen=True, kw_only=True):
 class Upstream(Table, frozen=True, kw_only=True):
     """One place that has a recipe's releases, for `buildkit pin`. docs/pins.md explains the keys."""
 
-    kind: Literal["download", "redistrib", "wheel", "sdist", "conda"]
+    kind: Literal["download", "redistrib", "wheel", "cuda-wheel", "sdist", "conda"]
     name: str = ""
     url: str = ""
     packages: list[str] = []

@@ -37,6 +37,8 @@ class Target(msgspec.Struct, frozen=True, kw_only=True):
 
     gpu: Gpu
     version: Version
+    update: str = ""
+    """As in `12.8.1`, if the request names one."""
     version_from: str
     archs: Archs
     archs_from: str
@@ -50,7 +52,7 @@ class Target(msgspec.Struct, frozen=True, kw_only=True):
         return LABELS[self.gpu]
 
     def __str__(self) -> str:
-        return f"{self.label} {self.version}"
+        return f"{self.label} {self.update or self.version}"
 
 
 class Step(msgspec.Struct, frozen=True, kw_only=True, eq=False):
@@ -86,8 +88,7 @@ class Step(msgspec.Struct, frozen=True, kw_only=True, eq=False):
 
     @property
     def archs(self) -> list[str]:
-        """The archs that it is asked for. The toolkit's own parts serve all."""
-        return [] if self.role.in_toolkit else self.spec.archs.names
+        return self.spec.archs.names
 
     def __str__(self) -> str:
         return f"{self.name} {self.spec.version}"
@@ -104,6 +105,7 @@ class Buildable(Step, frozen=True, kw_only=True, eq=False):
 
     recipe: Recipe
     sources: Sequence[Source]
+    sources_for_any_cpu: Sequence[Source]
     folder_digest: str
     """Of a `path` source, as it was planned."""
     exclude: Sequence[str]

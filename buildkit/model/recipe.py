@@ -67,9 +67,13 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
     """`x86_64`, `aarch64` (an Arm server) or `jetson`."""
     cuda: Version | None = None
     rocm: Version | None = None
-    """The release aimed at. A recipe for CPU code has neither."""
+    """The release aimed at, by its first two numbers. A recipe for CPU code has neither."""
+    update: str = ""
+    """All three numbers of that release, if they were asked for."""
     archs: Archs = msgspec.field(default_factory=Archs)
     prebuilt: bool = False
+    static_runtime: bool = False
+    """For a host compiler: what it builds must not need the system's libstdc++."""
     python: Python | None = None
     """Set for recipes that build wheels or follow torch."""
     externals: Mapping[str, Path] = {}
@@ -131,6 +135,8 @@ class Role(str, enum.Enum):
     WHEEL_TOOLS = "wheel-tools"
     BUILD_TOOL = "build-tool"
     """A program that builds name in `build_requires`."""
+    FALLBACK_TOOL = "fallback-tool"
+    """It has programs that pins name under `system`, for a machine that lacks them. Like those, it is in no key."""
     PROJECT = "project"
     """The user's working folder. It has no source to fetch, and is never stored."""
 

@@ -38,14 +38,28 @@ class Toolkit(msgspec.Struct, frozen=True):
 
     @property
     def include(self) -> Path:
-        return self.root / "include"
+        return self._payload / "include"
 
     @property
     def lib(self) -> Path:
         """The folder of its libraries. Debian's packages put them in the multiarch folder."""
         runtime = "libcudart*" if self.gpu == "cuda" else "libamdhip64*"
-        folders = [self.root / "lib64", self.root / "lib", *sorted(self.root.glob("lib/*-linux-gnu"))]
-        return next((folder for folder in folders if any(folder.glob(runtime))), self.root / "lib")
+        root = self._payload
+        folders = [root / "lib64", root / "lib", *sorted(root.glob("lib/*-linux-gnu"))]
+        return next((folder for folder in folders if any(folder.glob(runtime))), root / "lib")
+
+    @property
+    def _payload(self) -> Path:
+        """A conda environment has the headers and libraries only under targets/."""
+        per_cpu = self.root / "targets" / cuda_target_name()
+        is_elsewhere = not os.path.exists(self.root / "include/cuda_runtime.h")
+        return per_cpu if is_elsewhere and os.path.exists(per_cpu / "include/cuda_runtime.h") else self.root
+
+
+def cuda_target_name() -> str:
+    """Return NVIDIA's name for the folder of this CPU's files."""
+    family = os.uname().machine
+    return f"{'sbsa' if family == 'aarch64' else family}-linux"
 
 
 class Compiler(msgspec.Struct, frozen=True):
@@ -55,6 +69,10 @@ class Compiler(msgspec.Struct, frozen=True):
     version: Version
     cc: Path
     cxx: Path
+    loader_path: tuple[str, ...] = ()
+    """The folders of the user's LD_LIBRARY_PATH without which it does not start, as with a cluster's module."""
+    runtime: Path | None = None
+    """The folder of its own libstdc++, if that is newer than the system's."""
 
     def __str__(self) -> str:
         return f"{self.family} {self.version}"

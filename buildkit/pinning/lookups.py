@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from ..fetch.fetcher import Fetcher
 from ..fetch.http import make_session
@@ -16,7 +16,7 @@ from ..model.errors import FetchError
 from ..model.pins import Archive, Release, Source, Upstream
 from ..model.version import Version
 from ..projects.index import newest_sdist
-from . import conda
+from .wheels import cuda_wheel_versions, wheels_by_cpu
 
 _REDISTRIB_CPUS = {"linux-x86_64": "x86_64", "linux-sbsa": "aarch64", "linux-aarch64": "jetson"}
 
@@ -25,18 +25,19 @@ class Places(msgspec.Struct, frozen=True, kw_only=True):
     """Where to look."""
 
     fetcher: Fetcher
-    channel: str
-    url: str | None
+    channel: str = "conda-forge"
+    url: str | None = None
     """It takes the place of the entry's own."""
 
 
 def source_name(entry: Upstream) -> str:
-    return entry.name or {"wheel": "wheel", "sdist": "pypi", "conda": "conda-forge"}.get(entry.kind, "upstream")
+    usual = {"wheel": "wheel", "cuda-wheel": "wheel", "sdist": "pypi", "conda": "conda-forge"}
+    return entry.name or usual.get(entry.kind, "upstream")
 
 
 def _filled(entry: Upstream, version: Version) -> Upstream:
     text = msgspec.json.encode(entry).decode()
-    label = ".".join(map(str, version.numbers[:3]))
+    label = ".".join(map(str, version.numbers[:3])) + "".join(version.text.partition(".post")[1:])
     for name, value in {"version": version.text, "label": label, "series": version.series}.items():
         text = text.replace(f"{{{name}}}", value)
     return msgspec.json.decode(text, type=Upstream)
@@ -44,30 +45,32 @@ def _filled(entry: Upstream, version: Version) -> Upstream:
 
 def look_up(entry: Upstream, version: Version, places: Places) -> Iterator[Release]:
     """Yield a release of one source for each CPU family and CUDA range that the place has."""
-    find = {"download": _download, "redistrib": _redistrib, "wheel": _wheels, "sdist": _sdist, "conda": _conda}[
-        entry.kind
-    ]
     entry = _filled(entry, version)
-    for number, cpu, cuda, archives in find(entry, version, places):
+    for found in _FINDERS[entry.kind](entry, version, places):
         source = Source(
             name=source_name(entry),
-            archives=archives,
+            archives=found.archives,
             prebuilt=entry.prebuilt and entry.kind not in ("download", "sdist"),
-            when=msgspec.structs.replace(entry.when, cpu=cpu, cuda=cuda or entry.when.cuda),
+            update=found.update,
+            when=msgspec.structs.replace(entry.when, cpu=found.cpu, cuda=found.cuda or entry.when.cuda),
         )
-        yield Release(version=entry.version or number, aliases=entry.aliases, sources=[source])
+        yield Release(version=entry.version or found.version, aliases=entry.aliases, sources=[source])
 
 
-Found = Iterator[tuple[str, str, str, list[Archive]]]
-"""The release's version, the CPU family and the CUDA range that the files are for, and the files."""
+class Found(NamedTuple):
+    version: str
+    archives: list[Archive]
+    cpu: str = ""
+    cuda: str = ""
+    update: str = ""
 
 
-def _download(entry: Upstream, version: Version, places: Places) -> Found:
+def _download(entry: Upstream, version: Version, places: Places) -> Iterator[Found]:
     url = places.url or entry.url
-    yield version.text, "", "", [Archive(url=url, sha256=places.fetcher.digest([url]))]
+    yield Found(version.text, [Archive(url=url, sha256=places.fetcher.digest([url]))])
 
 
-def _redistrib(entry: Upstream, version: Version, places: Places) -> Found:
+def _redistrib(entry: Upstream, version: Version, places: Places) -> Iterator[Found]:
     """Read NVIDIA's manifest. A platform holds its archive, or else one for each CUDA major."""
     url = places.url or entry.url
     try:
@@ -87,36 +90,42 @@ def _redistrib(entry: Upstream, version: Version, places: Places) -> Found:
         node = component.get(platform, {})
         for variant, leaf in ({"": node} if "sha256" in node else node).items():
             archive = Archive(url=f"{base}/{leaf['relative_path']}", sha256=leaf["sha256"])
-            yield version.text, cpu, variant.removeprefix("cuda"), [archive]
+            yield Found(version.text, [archive], cpu, variant.removeprefix("cuda"))
 
 
-def _sdist(entry: Upstream, version: Version, places: Places) -> Found:
-    yield version.text, "", "", [newest_sdist(places.fetcher, Requirement(entry.packages[0]))]
+def _sdist(entry: Upstream, version: Version, places: Places) -> Iterator[Found]:
+    yield Found(version.text, [newest_sdist(places.fetcher, Requirement(entry.packages[0]))])
 
 
-def _wheels(entry: Upstream, version: Version, places: Places) -> Found:
-    files = [_wheels_by_cpu(places.fetcher, Requirement(text)) for text in entry.packages]
+def _wheels(entry: Upstream, version: Version, places: Places) -> Iterator[Found]:
+    files = [wheels_by_cpu(places.fetcher, Requirement(text)) for text in entry.packages]
     for cpu in files[0]:
         archives = [found.get(cpu) or found.get("") for found in files]
         if all(archives):
-            yield version.text, cpu, "", [archive for archive in archives if archive]
+            yield Found(version.text, [archive for archive in archives if archive], cpu)
 
 
-def _wheels_by_cpu(fetcher: Fetcher, requirement: Requirement) -> dict[str, Archive]:
-    """Return a project's Linux wheels of one version. The empty CPU stands for a pure wheel."""
-    found = {}
-    for url, sha256 in sorted(fetcher.files("pypi", canonicalize_name(requirement.name)).items()):
-        if not (sha256 and url.endswith(".whl")):
-            continue
-        _, version, _, tags = parse_wheel_filename(url.rpartition("/")[2])
-        platform = min(tag.platform for tag in tags)
-        for cpu, ending in {"x86_64": "x86_64", "aarch64": "aarch64", "": "any"}.items():
-            if version in requirement.specifier and platform.endswith(ending) and platform.startswith(("many", "any")):
-                found[cpu] = Archive(url=url, sha256=sha256)
-    return {cpu: found[cpu] for cpu in sorted(found, reverse=True)}
+def _cuda_wheels(entry: Upstream, version: Version, places: Places) -> Iterator[Found]:
+    update, versions = cuda_wheel_versions(places.fetcher, version)
+    if all(name in versions for name in entry.packages):
+        exact = msgspec.structs.replace(entry, packages=[f"{name}=={versions[name]}" for name in entry.packages])
+        for found in _wheels(exact, Version(versions[entry.packages[0]]), places):
+            yield found._replace(cuda=version.series, update=update)
 
 
-def _conda(entry: Upstream, version: Version, places: Places) -> Found:
+def _conda(entry: Upstream, version: Version, places: Places) -> Iterator[Found]:
+    from . import conda
+
     for cpu in conda.SUBDIRS:
         if chosen := conda.choose(entry.packages, cpu=cpu, cuda=entry.when.cuda, channel=places.channel):
-            yield chosen[0], cpu, "", chosen[1]
+            yield Found(*chosen, cpu)
+
+
+_FINDERS = {
+    "download": _download,
+    "redistrib": _redistrib,
+    "wheel": _wheels,
+    "cuda-wheel": _cuda_wheels,
+    "sdist": _sdist,
+    "conda": _conda,
+}

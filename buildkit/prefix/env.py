@@ -6,19 +6,23 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
 
+from ..model.arch import Archs
+from ..model.arch_parser import parse_archs
 from ..model.errors import Refused, suggest
+from ..model.records import Package
 from ..toolchain.installed import PLATFORMS
+from ..toolchain.layout import toolkit_headers_last
 from .receipt import Receipt
 
 _FOLDERS = {
     "PATH": ("bin",),
     "LD_LIBRARY_PATH": ("lib", "lib64"),
-    "LIBRARY_PATH": ("lib", "lib64"),
+    "LIBRARY_PATH": ("lib", "lib64", "lib/stubs", "lib64/stubs"),
     "CPATH": ("include",),
     "CMAKE_PREFIX_PATH": ("",),
     "PKG_CONFIG_PATH": ("lib/pkgconfig", "lib64/pkgconfig", "share/pkgconfig"),
@@ -76,9 +80,13 @@ def _environment(prefix: Path, receipts: Receipts) -> _Environment:
         ]
         if distinct := {os.path.realpath(folder): folder for folder in reversed(found)}:
             paths[name] = [str(folder) for folder in found if folder in distinct.values()]
+    paths |= toolkit_headers_last(paths.pop("CPATH"))
+    paths = {name: folders for name, folders in paths.items() if folders}
 
     values = {}
     for gpu, platform in PLATFORMS.items():
+        if archs := _common_archs([receipt.package for receipt in installed if receipt.package.gpu == gpu]):
+            values[platform.arch_variables[0]] = archs.torch
         homes = [prefix, *(root for kind, root in outside if kind == gpu)]
         if home := next((home for home in homes if (home / "bin" / platform.compiler_name).is_file()), None):
             values[platform.home_variables[0]] = str(home)
@@ -92,6 +100,17 @@ def _environment(prefix: Path, receipts: Receipts) -> _Environment:
             else:
                 values[name] = template.replace("{prefix}", str(prefix))
     return _Environment(paths, values)
+
+
+def _common_archs(packages: Sequence[Package]) -> Archs:
+    """Return the archs that all that was compiled here holds, or with nothing compiled all that were asked for.
+
+    A vendor's library with fewer archs is no bound: PyTorch does without it on the other GPUs.
+    """
+    asked = Archs(arch for package in packages for arch in parse_archs(package.archs))
+    for held in (parse_archs(package.archs) for package in packages if "archs" in package.inputs):
+        asked = Archs(arch for arch in (*asked, *held) if not (asked.lacks([arch]) or held.lacks([arch])))
+    return asked
 
 
 def _sh(environment: _Environment) -> Iterable[str]:

@@ -40,7 +40,7 @@ def newest_sdist(fetcher: Fetcher, wanted: Requirement) -> Archive:
     if not (fitting := list(wanted.specifier.filter(sdists))):
         hint = f"the newest sdists are {', '.join(map(str, sorted(sdists)[-5:]))}" if sdists else "it has only wheels"
         raise Refused(f"the index has no sdist of {wanted}", hints=[hint, "for its repository, write git+URL@REF"])
-    return _pinned(fetcher, sdists[max(fitting)], files)
+    return pinned(fetcher, sdists[max(fitting)], files)
 
 
 def applying(lines: Iterable[str], python: Python, extras: Iterable[str] = ()) -> Iterator[Requirement]:
@@ -88,10 +88,8 @@ def _newest_wheel(
             best = min(ranks[tag] for tag in its_tags if tag in ranks)
             wheels.setdefault(version, []).append((best, url))
     for version in sorted(wanted.filter(wheels), reverse=True):
-        archive = _pinned(fetcher, min(wheels[version])[1], files)
-        with zipfile.ZipFile(fetcher.fetch(name, [Source(archives=[archive])]).files[0][1]) as wheel:
-            path = min((member for member in wheel.namelist() if member.endswith(".dist-info/METADATA")), key=len)
-            metadata = email.message_from_bytes(wheel.read(path))
+        archive = pinned(fetcher, min(wheels[version])[1], files)
+        metadata = wheel_metadata(fetcher, archive)
         if SpecifierSet(metadata.get("Requires-Python", "")).contains(python.version):
             return version, archive, metadata
     raise Refused(
@@ -100,11 +98,17 @@ def _newest_wheel(
     )
 
 
+def wheel_metadata(fetcher: Fetcher, archive: Archive) -> Message:
+    with zipfile.ZipFile(fetcher.fetch(archive.filename, [Source(archives=[archive])]).files[0][1]) as wheel:
+        path = min((member for member in wheel.namelist() if member.endswith(".dist-info/METADATA")), key=len)
+        return email.message_from_bytes(wheel.read(path))
+
+
 def _tags(python: Python) -> Iterator[tags.Tag]:
     major, minor = map(int, python.version.split(".")[:2])
     yield from tags.cpython_tags((major, minor), abis=[f"cp{python.abi.split('-')[1]}"])
     yield from tags.compatible_tags((major, minor), f"cp{major}{minor}")
 
 
-def _pinned(fetcher: Fetcher, url: str, digests: dict[str, str]) -> Archive:
+def pinned(fetcher: Fetcher, url: str, digests: dict[str, str]) -> Archive:
     return Archive(url=url, sha256=digests[url] or fetcher.digest([url]))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -10,8 +11,8 @@ from ..host.torch import torch_libraries
 from ..model.arch import Archs
 from ..model.arch_parser import parse_archs
 from ..model.direct import PYPI
-from ..model.errors import Refused
-from ..model.pins import Limit, Source
+from ..model.errors import BuildkitError, Refused
+from ..model.pins import INDEX, Limit, Release, SystemNeed
 from ..model.recipe import Recipe, Role, Spec
 from ..model.records import Package
 from ..model.target import Compiler
@@ -19,19 +20,26 @@ from ..model.version import Requirement, Version
 from ..settings.lockfile import lock_path
 from ..toolchain.host_compiler import HostCompilerRules
 from ..toolchain.installed import PLATFORMS
-from .conditions import breaches, fitting_sources, usable_archs
+from ..toolchain.libstdcxx import system_serves
+from .conditions import breaches, fitting_sources, option_flags, usable_archs
 from .context import Context
 from .inputs import OwnInputs
 from .options import read_options
-from .problem import Candidate, Rejected
-from .releases import ReleaseChoice, list_releases, project_source
-from .target import arch_problems, read_archs
+from .problem import Candidate, Choices, Rejected
+from .releases import ReleaseChoice, like_nearest, list_releases, project_source
+from .target import arch_problems, read_archs, stack_archs
+from .unpinned import exact_versions, in_index, questions
 
 
-def judge_releases(context: Context, name: str, *, like: Package | None) -> list[Candidate | Rejected]:
-    """Judge every release, best first. `like` is an installed package whose choices are to be repeated."""
+def judge_releases(context: Context, name: str, *, like: Package | None, exact: Collection[str]) -> Choices:
+    """Judge every release, best first.
+
+    `like` is an installed package whose choices are to be repeated, and `exact` the versions that are asked for.
+    """
     judge = _Judge(context, context.registry.recipe(name), like)
-    return [judge.judge(choice) for choice in judge.releases()]
+    judged = [judge.judge(choice) for choice in judge.releases(exact)]
+    usable = [release for release in judged if isinstance(release, Candidate)]
+    return Choices(usable, [release for release in judged if isinstance(release, Rejected)], unfound=judge.unfound)
 
 
 class _Judge:
@@ -42,31 +50,71 @@ class _Judge:
         self._table = context.table(recipe.name)
         self._given_by: dict[str, str] = {}
         """Where each part of the spec came from."""
+        if context.oldest_glibc != context.machine.glibc:
+            self._given_by["glibc"] = context.settings.given_by["glibc"]
         self._base = self._for_target(self._base_spec())
         self._inputs = OwnInputs(context, recipe)
+        self.unfound: list[Refused] = []
 
-    def releases(self) -> list[ReleaseChoice]:
+    def releases(self, exact: Collection[str]) -> list[ReleaseChoice]:
         context, recipe, table, own = self._context, self._recipe, self._table, None
         if table.has_source:
             folder = lock_path(context.settings.project.file).parent
             own = project_source(recipe, table, lock=context.lock, folder=folder, look_up=context.look_up)
             own = replace(own, prebuilt=self._is_usually_prebuilt())
         locked = context.lock.versions(recipe.name) if context.lock else []
-        return list_releases(recipe, table, own, preferred=[locked, [self._like.version] if self._like else []])
+        choices = list_releases(recipe, table, own, preferred=[locked, [self._like.version] if self._like else []])
+        if not own and recipe.pins.upstream:
+            named = {*exact, *exact_versions(f"=={version}" for version in filter(None, [table.version, *locked]))}
+            choices = [*self._from_index([choice.release for choice in choices], named), *choices]
+        if not choices:
+            raise Refused(
+                f"{table.where or recipe.folder / recipe.pins_file}: {recipe.name} {table.version} is not pinned",
+                details=[line for problem in self.unfound for line in (problem.message, *problem.details)],
+                hints=[
+                    "add url and sha256, or git and commit",
+                    *(hint for problem in self.unfound for hint in problem.hints),
+                    f"`buildkit info {recipe.name}` lists the pinned releases",
+                ],
+            )
+        return choices
+
+    def _from_index(self, pinned: Sequence[Release], exact: Collection[str]) -> Iterator[ReleaseChoice]:
+        recipe, spec = self._recipe, self._base
+        asked = list(questions(recipe, spec, pinned, exact))
+        for entry, version in asked:
+            try:
+                if release := self._context.release_in_index(entry, spec, version):
+                    yield like_nearest(recipe, release)
+                else:
+                    self.unfound.append(Refused(f"the index has no {recipe.name} for {version} either"))
+            except BuildkitError as error:
+                self.unfound.append(Refused(error.message, details=error.details, hints=error.hints))
+        flags = (option_flags(entry.when, spec) for entry in recipe.pins.upstream if in_index(entry))
+        if exact and not asked and (flag := next(filter(None, flags), "")):
+            hint = f"to take it from the index, add {flag}"
+            self.unfound.append(Refused(f"the index has no {recipe.name} for these options", hints=[hint]))
 
     def judge(self, choice: ReleaseChoice) -> Candidate | Rejected:
         context, recipe, release, lender = self._context, self._recipe, choice.release, choice.borrowed_from
         spec = replace(self._base, version=Version(release.version), facts=release.facts)
+        if recipe.role is Role.HOST_COMPILER:
+            spec = replace(spec, static_runtime=bool(context.settings.glibc) or not system_serves(spec.version))
         judged_as = replace(spec, version=lender or spec.version)
         ignored = context.request.ignore_limits
         limits = [limit for limit in recipe.pins.limits if limit.name not in ignored and judged_as.meets(limit.when)]
         warnings: list[str] = []
         spec = self._narrowed(spec, limits, warnings)
-        if lender:
+        from_index = any(source.name == INDEX for source in release.sources)
+        if from_index and recipe.role.in_toolkit:
+            warnings.append(f"{context.target} is not pinned: its digests are the index's, not ours")
+        elif from_index:
+            warnings.append(f"{spec.name} {spec.version} is not pinned: its digest is the index's, not ours")
+        if lender and not (from_index and release.sources[0].prebuilt):
             warnings.append(f"{spec.name} {spec.version} is not pinned: it takes the steps of {lender}")
         problems = []
         for limit in limits:
-            for problem, is_upper in breaches(limit, spec, glibc=context.machine.glibc, given_by=self._given_by):
+            for problem, is_upper in breaches(limit, spec, glibc=context.oldest_glibc, given_by=self._given_by):
                 if is_upper and lender:
                     warnings.append(f"{problem.message}, if it is like {lender}")
                 else:
@@ -80,7 +128,7 @@ class _Judge:
         problems = problems or [Refused(f"{spec.name} {spec.version}: {text}") for text in recipe.refusals(spec)]
         if has_source and not problems:
             try:
-                return self._candidate(choice, spec, sources, [] if lender else limits, warnings)
+                return self._candidate(choice, spec, [] if lender else limits, warnings)
             except Refused as problem:
                 problems.append(problem)
         hint = f"`buildkit info {spec.name}` lists its releases; [package.{spec.name}] can give another source"
@@ -88,6 +136,8 @@ class _Judge:
             hint = (
                 f"name one of those releases with --{spec.gpu}, or install this toolkit and set {spec.gpu}-home to it"
             )
+        elif flags := next(filter(None, (option_flags(source.when, spec) for source in release.sources)), ""):
+            hint = f"add {flags}"
         return Rejected(
             release=release, spec=spec, has_source=has_source, problems=problems, beyond_limits=beyond_limits, hint=hint
         )
@@ -106,7 +156,7 @@ class _Judge:
             cpu=context.machine.cpu,
             python=replace(python, torch=None) if python and recipe.torch == "unused" else python,
             externals={name: external.prefix for name, external in context.settings.project.external.items()},
-            system_libraries={} if context.for_any_machine else context.machine.libraries,
+            system_libraries={} if context.for_any_machine or context.settings.glibc else context.machine.libraries,
         )
 
     def _for_target(self, spec: Spec) -> Spec:
@@ -122,11 +172,13 @@ class _Judge:
         archs, archs_from = target.archs, target.archs_from
         if self._table.arch:
             archs_from = f"{self._table.where}.arch"
-            archs = read_archs(self._table.arch, archs_from, self._context.machine)
+            group = partial(PLATFORMS[target.gpu].arch_group, version=target.version, found=target.toolkit)
+            archs = read_archs(self._table.arch, archs_from, self._context.machine, group)
         elif like and like.archs:
             archs, archs_from = parse_archs(like.archs), f"{like.name} in the prefix"
         self._given_by |= {target.gpu: target.version_from, "arch": archs_from}
-        return replace(spec, archs=archs or target.archs, **{target.gpu: target.version})
+        archs = Archs() if recipe.role.in_toolkit else archs or target.archs  # the toolkit's own parts serve all
+        return replace(spec, archs=archs, update=target.update, **{target.gpu: target.version})
 
     def _is_usually_prebuilt(self) -> bool:
         """A source that the project gives is of the kind that the recipe's own is."""
@@ -134,19 +186,20 @@ class _Judge:
         return next((source.prebuilt for source in sources if self._base.meets(source.when)), False)
 
     def _narrowed(self, spec: Spec, limits: Sequence[Limit], warnings: list[str]) -> Spec:
-        """Leave out, aloud, the archs that nobody chose and that the release cannot serve."""
-        if not spec.gpu:
-            return spec
-        target, archs = self._context.target, spec.archs
-        if not target.default_archs or self._given_by["arch"] != target.archs_from:
-            return spec
+        """Leave out, aloud, the archs that the release cannot serve and that the request lets go."""
+        usable = spec.archs
         for limit in limits:
-            archs = usable_archs(limit, archs)
-        if not archs or archs == spec.archs:
+            usable = usable_archs(limit, usable)
+        if not usable or usable == spec.archs:
             return spec
-        lost = archs.lacks(spec.archs)
-        warnings.append(f"{spec.name} {spec.version} does not support {lost} of {target.archs_from}; it serves {archs}")
-        return replace(spec, archs=archs)
+        context, archs_from = self._context, self._given_by["arch"]
+        nobody_chose = context.target.default_archs and archs_from == context.target.archs_from
+        of_stack = {arch.base for arch in stack_archs(context.stack_set, spec.cpu)}
+        lost = usable.lacks(spec.archs)
+        if not (context.settings.narrow_archs or nobody_chose or all(arch.base in of_stack for arch in lost)):
+            return spec
+        warnings.append(f"{spec.name} {spec.version} does not support {lost} of {archs_from}; it serves {usable}")
+        return replace(spec, archs=usable)
 
     def _target_problems(self, spec: Spec) -> list[Refused]:
         context, target, torch = self._context, self._context.target, spec.torch
@@ -172,9 +225,7 @@ class _Judge:
                 problems.append(Refused(message, details=found, hints=hints))
         return problems
 
-    def _candidate(
-        self, choice: ReleaseChoice, spec: Spec, sources: list[Source], limits: Sequence[Limit], warnings: list[str]
-    ) -> Candidate:
+    def _candidate(self, choice: ReleaseChoice, spec: Spec, limits: Sequence[Limit], warnings: list[str]) -> Candidate:
         recipe, registry = self._recipe, self._context.registry
         requires, tools = self._beyond_torch(spec, recipe.requires(spec)), list(recipe.build_requires(spec))
         if packages := [text.removeprefix(PYPI) for text in tools if text.startswith(PYPI)]:
@@ -184,9 +235,12 @@ class _Judge:
         if not spec.prebuilt:
             compiler, provisioned, passed_over = self._host_compiler(spec, limits)
             tools += provisioned
-            tools += PLATFORMS[spec.gpu].build_requires(recipe, spec, registry.with_role) if spec.gpu else ()
+            tools += (
+                PLATFORMS[spec.gpu].build_requires(recipe, spec, registry.with_role) if spec.gpu and spec.archs else ()
+            )
             tools += (other.name for other in registry.with_role(Role.WHEEL_TOOLS)[:1]) if recipe.wheel else ()
-        step = self._inputs.step(spec, sources, requires, compiler)
+        step = self._inputs.step(spec, choice.release, requires, compiler)
+        tools += self._fallback_tools(step.system)
         warnings += (f"{spec.name}: {text}" for text in recipe.warnings(spec))
         if "network" in step.inputs:
             what = "; ".join(recipe.downloads(spec)) or "its table has network = true"
@@ -202,6 +256,14 @@ class _Judge:
             warnings=warnings,
             passed_over=passed_over,
         )
+
+    def _fallback_tools(self, needs: Sequence[SystemNeed]) -> Iterator[str]:
+        context = self._context
+        if lacking := {need.program for need in needs if need.program and not context.machine.has(need)}:
+            tools = () if context.for_any_machine else context.registry.with_role(Role.FALLBACK_TOOL)
+            for tool in (tool for tool in tools if lacking.intersection(tool.provides.programs)):
+                if any(fitting_sources(release.sources, self._base) for release in tool.pins.releases):
+                    yield tool.name
 
     def _beyond_torch(self, spec: Spec, texts: Iterable[str]) -> list[Requirement]:
         """Leave out what torch's own libraries meet."""
@@ -221,7 +283,9 @@ class _Judge:
         context = self._context
         rules = HostCompilerRules(spec, limits, PLATFORMS[spec.gpu] if spec.gpu else None)
         rejects: list[str] = []
-        for compiler in () if context.for_any_machine else context.toolchains.compilers():
+        if context.settings.glibc and (context.settings.cc or context.settings.cxx):
+            raise Refused("glibc asks for a provisioned compiler, but cc or cxx names one", hints=["unset one of them"])
+        for compiler in () if context.for_any_machine or context.settings.glibc else context.toolchains.compilers():
             if not (objection := rules.objection(compiler)):
                 return compiler, [], "".join(rejects[:1])
             rejects.append(f"{compiler} ({compiler.cxx}): {objection}")

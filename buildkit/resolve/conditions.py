@@ -21,7 +21,8 @@ def fitting_sources(sources: list[Source], spec: Spec, *, any_cpu: bool = False)
     chosen = []
     for source in sources:
         archives = [archive for archive in source.archives if spec.meets(archive.when, any_cpu=any_cpu)]
-        if spec.meets(source.when, any_cpu=any_cpu) and (archives or source.git or source.path):
+        other_update = spec.update and source.update not in ("", spec.update)
+        if spec.meets(source.when, any_cpu=any_cpu) and not other_update and (archives or source.git or source.path):
             chosen.append(msgspec.structs.replace(source, archives=archives))
     return chosen
 
@@ -30,6 +31,14 @@ def describe(when: When) -> str:
     parts = [f"{label} {getattr(when, field)}" for field, label in _LABELS.items() if getattr(when, field, "")]
     options = [f"{name}={str(value).lower()}" for name, value in when.options.items()]
     return " ".join(filter(None, [when.versions, when.cpu, when.gpu, *parts, *when.arch, *options]))
+
+
+def option_flags(when: When, spec: Spec) -> str:
+    """Return the flags that would make a condition hold, if its options are all that is in the way."""
+    other = {option: value for option, value in when.options.items() if spec.options.get(option) != value}
+    if not spec.meets(msgspec.structs.replace(when, options={})):
+        return ""
+    return " ".join(f"-o {spec.name}.{option}={str(value).lower()}" for option, value in other.items())
 
 
 def usable_archs(limit: Limit, archs: Archs) -> Archs:
@@ -57,7 +66,8 @@ def breaches(
     usable = usable_archs(limit, spec.archs)
     if unusable := usable.lacks(spec.archs):
         text = f"does not support {unusable} (from {given_by['arch']}); it takes {', '.join(limit.arch)}"
-        yield breach(text, *([f'keep the usable rest: --arch "{usable}"'] if usable else [])), False
+        hints = [f'keep the usable rest: --arch "{usable}"', "or let each package keep its own: --narrow-archs"]
+        yield breach(text, *(hints if usable else [])), False
 
 
 def _above(version: Version, wanted: str) -> bool:

@@ -10,12 +10,12 @@ import msgspec
 
 from ..host.machine import Machine
 from ..model.errors import NoPython, Refused, suggest
-from ..model.pins import Stack, StackSet
+from ..model.pins import Release, Stack, StackSet, Upstream
 from ..model.plan import Request, Target
 from ..model.recipe import Recipe, Spec
 from ..model.records import Package
-from ..model.target import Python
-from ..model.version import Requirement, canonical_name
+from ..model.target import Gpu, Python
+from ..model.version import Requirement, Version, canonical_name
 from ..registry import Registry
 from ..settings import values
 from ..settings.load import Settings
@@ -34,6 +34,7 @@ class Context(msgspec.Struct, kw_only=True, dict=True):
     toolchains: InstalledToolchains
     recipes_for_packages: Callable[[Spec, Sequence[str]], list[str]]
     """Names the recipe, if one is needed, that holds the Python packages which a build requires."""
+    release_in_index: Callable[[Upstream, Spec, str], Release | None]
     installed: Mapping[str, Package] = {}
     damaged: frozenset[str] = frozenset()
     lock: Lock | None = None
@@ -101,8 +102,20 @@ class Context(msgspec.Struct, kw_only=True, dict=True):
             gpus=gpus,
             torch=torch,
             installed=self.installed,
+            in_prefix={} if self.for_any_machine else self._toolkits_in_prefix(),
             stack=self.stack,
         )
+
+    def _toolkits_in_prefix(self) -> dict[Gpu, Version]:
+        """One that we installed does not count: a request may replace it."""
+        found = {gpu: release for gpu in PLATFORMS if (release := PLATFORMS[gpu].release_in(self.settings.prefix))}
+        recipes = filter(None, map(self.registry.find, self.installed if found else ()))
+        return {} if any(recipe.role.in_toolkit for recipe in recipes) else found
+
+    @functools.cached_property
+    def oldest_glibc(self) -> Version:
+        """The oldest that the result must load on."""
+        return min(self.machine.glibc, Version(self.settings.glibc or self.machine.glibc.text))
 
     def table(self, name: str) -> Adjustment:
         return self.settings.project.table(name)

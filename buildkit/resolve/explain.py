@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from ..model.errors import Refused
+from ..model.pins import Source
 from ..model.version import Requirement, Version
 from .conditions import describe
 from .problem import Candidate, Choice, External, Problem, Rejected
@@ -31,10 +34,12 @@ def unmet(problem: Problem, requirements: Sequence[Requirement]) -> list[Refused
         first, *rest = nearest.problems or [_no_source(in_range)]
         if nearest.has_source and nearest.beyond_limits:
             rest += [_no_source([rejected]) for rejected in in_range if not rejected.problems][:1]
+        rest += [] if nearest.has_source else [problem for problem in choices.unfound if not problem.hints]
         return [Refused(first.message, details=first.details, hints=[*first.hints, *others]), *rest]
     of_stack = f", as the stack {problem.stack} asks" if len(wanted) > len(requirements) else ""
     pin = f"for another version, give its version and source under [package.{name}] in buildkit.toml"
-    return [Refused(f"no pinned release of {name} is {' and '.join(ranges)}{of_stack}", hints=[*others, pin])]
+    message = f"no pinned release of {name} is {' and '.join(ranges)}{of_stack}"
+    return [Refused(message, hints=[*others, pin]), *choices.unfound]
 
 
 def conflicts(problem: Problem, causes: Sequence[tuple[Choice | None, Requirement]]) -> list[Refused]:
@@ -62,12 +67,18 @@ def _asker(problem: Problem, parent: Choice | None, requirement: Requirement) ->
 
 def _no_source(releases: Sequence[Rejected]) -> Refused:
     spec = releases[0].spec
-    wanted = " ".join(filter(None, [spec.cpu, spec.gpu, str(spec.gpu_version or "")]))
+    wanted = " ".join(filter(None, [spec.cpu, spec.gpu, spec.update or str(spec.gpu_version or "")]))
     sources = (source for rejected in releases for source in rejected.release.sources)
-    known = {describe(part.when) for s in sources for part in ([s] if describe(s.when) else s.archives)} - {""}
+    known = {text for source in sources for text in _conditions(source) if text}
     subject = f"{spec.name} {spec.version}" if len(releases) == 1 else spec.name
     return Refused(
         f"{subject} has no source for {wanted}{' with these options' if spec.options else ''}",
         details=[f"it has one for: {'; '.join(sorted(known))}"] if known else [],
         hints=[releases[0].hint],
     )
+
+
+def _conditions(source: Source) -> list[str]:
+    if describe(source.when):
+        return [describe(replace(source.when, cuda=source.update or source.when.cuda))]
+    return [describe(archive.when) for archive in source.archives]

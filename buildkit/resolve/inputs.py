@@ -12,13 +12,14 @@ from ..host.tools import cmake_version
 from ..host.torch import torch_libraries
 from ..model.amounts import MIB
 from ..model.digests import text_digest
-from ..model.pins import Source
+from ..model.pins import Release
 from ..model.plan import Buildable
 from ..model.recipe import Recipe, Spec
 from ..model.target import Compiler
 from ..model.version import Requirement
 from ..settings.project import Adjustment
 from . import keys, variables
+from .conditions import fitting_sources
 from .context import Context
 
 
@@ -33,10 +34,11 @@ class OwnInputs:
         self._listing = functools.cache(self._read_folder)
 
     def step(
-        self, spec: Spec, sources: Sequence[Source], requires: Sequence[Requirement], compiler: Compiler | None
+        self, spec: Spec, release: Release, requires: Sequence[Requirement], compiler: Compiler | None
     ) -> Buildable:
         """Return the step as it would be with no dependencies, and with no key yet."""
         recipe, table, settings = self._recipe, self._table, self._context.settings
+        sources = fitting_sources(release.sources, spec)
         own_patches = (recipe.folder / "patches" / p.file for p in recipe.pins.patches if spec.meets(p.when))
         patches = [(patch, self._patch_digest(patch)) for patch in (*own_patches, *table.patches)]
         passed = {name: settings.environ[name] for name in settings.pass_env if name in settings.environ}
@@ -63,6 +65,7 @@ class OwnInputs:
             "prefix": "" if recipe.relocatable else str(settings.prefix),
             "args": json.dumps(args) if args else "",
             "subdir": subdir,
+            "runtime": "static" if spec.static_runtime else "",
             "network": "allowed" if network else "",
             "arch-flags": "keep" if keep_arch_flags and spec.gpu and not spec.prebuilt else "",
             **{f"option.{name}": json.dumps(value) for name, value in spec.options.items()},
@@ -78,6 +81,7 @@ class OwnInputs:
             requirements=[str(requirement) for requirement in requires],
             recipe=recipe,
             sources=sources,
+            sources_for_any_cpu=fitting_sources(release.sources, spec, any_cpu=True),
             folder_digest=listing.digest,
             exclude=table.exclude,
             patches=patches,
@@ -116,7 +120,7 @@ class OwnInputs:
         return {
             "archs": str(spec.archs),
             "compiler": f"{compiler} {self._context.toolchains.identity(compiler)[:16]}" if compiler else "",
-            "glibc": str(self._context.machine.glibc),
+            "glibc": keys.portable(self._context.settings.glibc) or str(self._context.machine.glibc),
             "cmake": cmake_version() if runs_cmake else "",
         }
 

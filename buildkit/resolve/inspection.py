@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Iterator, Sequence
 
+from msgspec.structs import replace
+
 from ..model.arch_parser import parse_archs
 from ..model.errors import Refused
 from ..model.recipe import Recipe, Role
@@ -14,7 +16,9 @@ from ..settings.project import Adjustment
 from ..toolchain.cuda import has_part
 from .candidates import judge_releases
 from .context import Context
-from .problem import Candidate, Choice, Choices, External, Installed, InToolkit, Problem, check_depth
+from .keys import portable
+from .problem import Choice, Choices, External, Installed, InToolkit, Problem, check_depth
+from .unpinned import exact_versions
 
 
 def inspect(context: Context, rebuilt: Collection[str]) -> Problem:
@@ -22,12 +26,17 @@ def inspect(context: Context, rebuilt: Collection[str]) -> Problem:
     again = [Requirement(name, f"=={context.installed[name].version}") for name in rebuilt]
     inspector = _Inspector(context, rebuilt)
     choices: dict[str, Choices] = {}
-    waiting = [(root.name, 1) for root in (*context.roots, *again)]
-    for name, depth in waiting:
-        if name not in choices:
+    exact: dict[str, set[str]] = {}
+    for wanted in (*context.roots, *again, *context.stack_versions.values()):
+        exact.setdefault(wanted.name, set()).update(exact_versions([wanted.versions]))
+    waiting = [(root, 1) for root in (*context.roots, *again)]
+    for wanted, depth in waiting:
+        name, versions = wanted.name, exact_versions([wanted.versions])
+        if name not in choices or not versions <= exact[name]:
             check_depth(name, depth)
-            choices[name] = inspector.choices(name)
-            needs = {need.name: None for c in choices[name].usable for need in (*c.requires, *c.build_requires)}
+            exact[name] = exact.get(name, set()) | versions
+            choices[name] = inspector.choices(name, exact[name])
+            needs = {need: None for c in choices[name].usable for need in (*c.requires, *c.build_requires)}
             waiting += ((need, depth + 1) for need in needs)
     return Problem(
         roots=context.roots,
@@ -55,7 +64,7 @@ class _Inspector:
         installs_nvcc = any(self._recipe(name).role in (Role.CUDA_TOOLKIT, Role.CUDA_COMPILER) for name in self._named)
         self._takes_machines_parts = not (context.for_any_machine or installs_nvcc)
 
-    def choices(self, name: str) -> Choices:
+    def choices(self, name: str, exact: Collection[str]) -> Choices:
         context = self._context
         if name in context.settings.project.external:
             return Choices([self._external(name)])
@@ -67,14 +76,15 @@ class _Inspector:
             present += self._present(name, package if serves else None) if is_dependency else ()
             if any(isinstance(choice, InToolkit) for choice in present):
                 return Choices(present)
-            judged = judge_releases(context, name, like=package if serves or name in self._rebuilt else None)
+            like = package if serves or name in self._rebuilt else None
+            judged = judge_releases(context, name, like=like, exact=exact)
         except Refused as refusal:
             return Choices(present, refusal=refusal)
-        usable = [release for release in judged if isinstance(release, Candidate)]
+        usable = list(judged.usable)
         if role is Role.HOST_COMPILER and is_dependency:
             # The oldest that fits: what it builds needs a libstdc++ as new as itself wherever it runs.
             usable.sort(key=lambda candidate: Version(candidate.version))
-        return Choices([*present, *usable], [release for release in judged if not isinstance(release, Candidate)])
+        return replace(judged, usable=[*present, *usable])
 
     def _recipe(self, name: str) -> Recipe:
         """An installed package or an external may have none."""
@@ -118,11 +128,14 @@ class _Inspector:
         """Tell whether an installed dependency covers the target."""
         if package.wheels:
             return False  # it may have been built for another Python
+        glibc = self._context.settings.glibc
+        if glibc and package.inputs.get("glibc") not in (None, portable(glibc)):
+            return False
         if not package.gpu:
             return True
         target = self._context.target
         if package.gpu != target.gpu or Version(package.toolkit).major != target.version.major:
             return False
         if self._recipe(package.name).role.in_toolkit:
-            return package.toolkit == target.version.series
+            return package.toolkit == target.version.series and not target.update
         return covers(package, target.archs.names)

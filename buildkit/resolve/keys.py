@@ -17,6 +17,11 @@ BUILD_STEPS = "2"
 """Raise this when a change to the core's own build steps changes what they produce."""
 
 
+def portable(glibc: str) -> str:
+    """Return the input of a build with the setting `glibc`, which no machine's own glibc is mistaken for."""
+    return glibc and f">={glibc}"
+
+
 def input_digest(path: Path) -> str:
     try:
         return file_digest(path)

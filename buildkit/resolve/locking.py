@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
+from ..model.pins import Source
 from ..model.plan import Buildable, Plan, buildable
+from ..model.recipe import Role
 from ..model.version import Requirement
 from ..settings.lockfile import Lock, LockedFile, LockedPackage
-from .conditions import fitting_sources
 from .locators import locator
 from .releases import PROJECT, portable
 
 
 def lock_of(plan: Plan, project: Path) -> Lock:
     """`project` is the folder of the lock file."""
-    packages = [_package(step, project) for step in buildable(plan.steps)]
+    packages = [_package(step, project) for step in buildable(plan.steps) if step.role is not Role.FALLBACK_TOOL]
     return Lock(
         schema=1,
         requested=sorted(plan.requested),
@@ -49,18 +50,28 @@ def drift(lock: Lock, plan: Plan, project: Path, *, whole: bool) -> Iterator[str
         yield f"packages: locked {', '.join(lock.requested)}, now {', '.join(now.requested)}"
     if now.target != lock.target and (whole or now.target):
         yield f"target: locked {lock.target or 'none'}, now {now.target or 'none'}"
+    steps = buildable(plan.steps)
+    # Later pins may have files for more CPUs.
+    for_other_cpus = _digests(source for step in steps for source in step.sources_for_any_cpu) - _digests(
+        source for step in steps for source in step.sources
+    )
     for package in now.packages:
         versions = {locked.version: locked for locked in lock.packages if locked.name == package.name}
         if package.version not in versions:
             yield f"{package.name}: locked {' and '.join(versions) or 'not at all'}, now {package.version}"
             continue
         before = versions[package.version].files
+        new_files = (file for file in package.files if file.digest not in for_other_cpus)
         changes = [
             *(("no longer has", old) for old in before if not any(_same(old, new) for new in package.files)),
-            *(("now has", new) for new in package.files if not any(_same(old, new) for old in before)),
+            *(("now has", new) for new in new_files if not any(_same(old, new) for old in before)),
         ]
         for verb, file in changes:
             yield f"{package.name}: {verb} {file.url} {file.tag} ({file.digest[:12]})".replace("  ", " ")
+
+
+def _digests(sources: Iterable[Source]) -> set[str]:
+    return {archive.sha256 for source in sources for archive in source.archives}
 
 
 def _same(locked: LockedFile, now: LockedFile) -> bool:
@@ -72,11 +83,7 @@ def _sorted(packages: Iterable[LockedPackage]) -> list[LockedPackage]:
 
 
 def _package(step: Buildable, project: Path) -> LockedPackage:
-    sources = list(step.sources)
-    if sources[0].name != PROJECT:
-        # Every CPU's files, so that one lock serves them all.
-        releases = (release for release in step.recipe.pins.releases if release.version == str(step.spec.version))
-        sources = fitting_sources(next(releases).sources, step.spec, any_cpu=True)
+    sources = step.sources_for_any_cpu  # so that one lock serves them all
 
     def locked(url: str, digest: str, *, tag: str = "", git: bool = False) -> LockedFile:
         place = locator(url, project, git=git) if sources[0].name == PROJECT else ""

@@ -8,6 +8,7 @@ from ..model.errors import Refused, refuse_all, suggest
 from ..model.plan import Kept, Plan, Step, buildable, closure
 from ..model.records import Package
 from ..model.version import Requirement, Version, canonical_name
+from ..toolchain.installed import PLATFORMS
 from .context import Context
 from .explain import unmet
 from .inspection import inspect
@@ -44,6 +45,8 @@ def make_plan(context: Context, complete: Complete) -> Plan:
         *made.warnings,
         *(f"{name} is left to [external.{name}]" for name in named if isinstance(nodes[name].choice, External)),
         *_lost_archs(installed),
+        *_driver_objections(context, steps),
+        *sorted(context.toolchains.warnings),
     ]
     return Plan(
         steps=steps,
@@ -88,6 +91,11 @@ def _lost_archs(installed: list[Step]) -> Iterator[str]:
         for need in step.requires:
             if "archs" in need.inputs and (lacking := need.spec.archs.lacks(step.spec.archs)):
                 yield f"{step.name} is for {lacking}, which {need.name} does not hold"
+
+
+def _driver_objections(context: Context, steps: Sequence[Step]) -> Iterator[str]:
+    if any(step.spec.gpu for step in steps) and not context.for_any_machine and (driver := context.machine.driver):
+        yield from filter(None, [PLATFORMS[context.target.gpu].driver_objection(context.target.version, driver)])
 
 
 def _unknown_names(context: Context) -> Iterator[Refused]:

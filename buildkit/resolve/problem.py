@@ -88,6 +88,8 @@ class Choices(msgspec.Struct, frozen=True):
     rejected: Sequence[Rejected] = ()
     refusal: Refused | None = None
     """Why no release could even be judged."""
+    unfound: Sequence[Refused] = ()
+    """Why the index did not give what the pins lack."""
 
 
 class Problem(msgspec.Struct, frozen=True, kw_only=True):

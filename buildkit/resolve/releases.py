@@ -43,16 +43,17 @@ def list_releases(
     named = [release for release in releases if not table.version or release.matches(f"=={table.version}")]
     if named:
         return [ReleaseChoice(msgspec.structs.replace(release, sources=[own]) if own else release) for release in named]
-    if not own or not releases:
-        raise Refused(
-            f"{table.where or recipe.folder / recipe.pins_file}: {recipe.name} {table.version} is not pinned",
-            hints=["add url and sha256, or git and commit", f"`buildkit info {recipe.name}` lists the pinned releases"],
-        )
-    wanted = Version(table.version)
-    by_age = sorted(releases, key=lambda release: Version(release.version))
-    older = [release for release in by_age if not wanted.numbers or Version(release.version) < wanted]
+    return [like_nearest(recipe, Release(version=table.version, sources=[own]))] if own and releases else []
+
+
+def like_nearest(recipe: Recipe, release: Release) -> ReleaseChoice:
+    """Lend a release the facts of the newest pinned one that is not newer."""
+    wanted = Version(release.version)
+    by_age = sorted(recipe.pins.releases, key=lambda pinned: Version(pinned.version))
+    older = [pinned for pinned in by_age if not wanted.numbers or Version(pinned.version) <= wanted]
     lender = older[-1] if older else by_age[0]
-    return [ReleaseChoice(Release(version=table.version, sources=[own], facts=lender.facts), Version(lender.version))]
+    borrowed_from = None if lender.version == release.version else Version(lender.version)
+    return ReleaseChoice(msgspec.structs.replace(release, facts=lender.facts), borrowed_from)
 
 
 def project_source(

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from ..model.arch_parser import parse_archs
 from ..model.digests import key_of
 from ..model.plan import Buildable, Kept, Step, Target
-from ..model.recipe import Spec
+from ..model.recipe import Role, Spec
 from ..model.version import Version
 from ..toolchain.installed import PLATFORMS
 from .problem import Candidate, External, Installed, InToolkit
@@ -87,6 +87,10 @@ def _externals(nodes: Iterable[Node]) -> dict[str, Path]:
 def _dependency_inputs(steps: Sequence[Step], nodes: Sequence[Node]) -> dict[str, str]:
     externals = (node.choice for node in nodes if isinstance(node.choice, External))
     return {
-        **{f"dependency.{step.name}": step.as_dependency for step in steps if not step.role.in_toolkit},
+        **{f"dependency.{step.name}": step.as_dependency for step in steps if _is_keyed(step.role)},
         **{f"external.{external.name}": external.key_input for external in externals},
     }
+
+
+def _is_keyed(role: Role) -> bool:
+    return not role.in_toolkit and role is not Role.FALLBACK_TOOL

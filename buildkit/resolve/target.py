@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 
 from ..host.machine import Machine
 from ..model.arch import Archs
@@ -11,7 +12,7 @@ from ..model.errors import Refused
 from ..model.pins import Stack, StackSet
 from ..model.plan import Target
 from ..model.records import Package
-from ..model.target import Gpu, Toolkit, Torch
+from ..model.target import LABELS, Gpu, Toolkit, Torch
 from ..model.version import Version
 from ..settings import values
 from ..settings.load import Settings
@@ -26,31 +27,42 @@ def choose_target(
     gpus: Sequence[Gpu],
     torch: Torch | None,
     installed: Mapping[str, Package],
+    in_prefix: Mapping[Gpu, Version],
     stack: Stack | None,
 ) -> Target:
-    """`gpus` are the kinds that the recipes take, and `torch` the one that an extension will be built against."""
-    gpu, version, version_from = _release(settings, machine, toolchains, gpus, torch, installed)
-    toolkits = toolchains.toolkits(gpu)
-    toolkit = next((found for found in toolkits.values() if found.version.series == version.series), None)
-    if (home := getattr(settings, f"{gpu}_home")) and not toolkit:
-        has = f"has {gpu} {next(iter(toolkits.values())).version}" if toolkits else "has no working compiler in bin/"
+    """`gpus` are the kinds that the recipes take, and `torch` the one that an extension will be built against.
+
+    `in_prefix` is the toolkit that the prefix itself is, as /usr/local/cuda is in an image.
+    """
+    gpu, named, version_from = _release(settings, machine, toolchains, gpus, torch, installed, in_prefix)
+    version, update = Version(named.series), named.text if len(named.numbers) > 2 else ""
+    if gpu in in_prefix and in_prefix[gpu].major != version.major:
         raise Refused(
-            f"{gpu}-home {home} (from {settings.given_by[f'{gpu}-home']}) {has}, but {version_from} asks for {version}",
-            hints=[f"correct it, or unset {gpu}-home"],
+            f"the prefix {settings.prefix} is a toolkit of {LABELS[gpu]} {in_prefix[gpu]}, "
+            f"but {version_from} asks for {named}",
+            hints=[f"use --{gpu} {in_prefix[gpu]}, or another --prefix"],
         )
-    archs, archs_from = next(filter(lambda found: found[0], _chosen_archs(settings, machine, gpu)), (Archs(), ""))
+    toolkit = _toolkit(settings, toolchains, gpu, named, version_from, is_prefix=gpu in in_prefix)
+    groups = partial(PLATFORMS[gpu].arch_group, version=version, found=toolkit)
+    chosen = (found for found in _chosen_archs(settings, machine, gpu, groups) if found[0])
+    archs, archs_from = next(chosen, (Archs(), ""))
     default = not archs
     if default:
         archs, archs_from = _default_archs(gpu, version, machine.cpu, stack, toolkit)
     return Target(
         gpu=gpu,
         version=version,
+        update=update,
         version_from=version_from,
         archs=archs,
         archs_from=archs_from,
         default_archs=default,
         toolkit=toolkit,
     )
+
+
+def stack_archs(entry: StackSet, cpu: str) -> Archs:
+    return parse_archs(entry.arch.get(cpu, "") if isinstance(entry.arch, dict) else entry.arch)
 
 
 def stack_set(stack: Stack, gpu: Gpu, version: Version) -> StackSet:
@@ -74,6 +86,25 @@ def arch_problems(archs: Archs, archs_from: str, target: Target) -> list[Refused
     ]
 
 
+def _toolkit(
+    settings: Settings, toolchains: InstalledToolchains, gpu: Gpu, named: Version, named_by: str, *, is_prefix: bool
+) -> Toolkit | None:
+    """Return the machine's toolkit of a release or update. A build for every distribution takes none unasked."""
+    platform, home = PLATFORMS[gpu], getattr(settings, f"{gpu}_home")
+    if settings.glibc and platform.can_be_provisioned and not home:
+        return None
+    own = toolchains.toolkit_at(gpu, settings.prefix) if is_prefix and not home else None
+    toolkits = [*filter(None, [own]), *toolchains.toolkits(gpu).values()]
+    fitting = (found for found in toolkits if named.text in (found.version.series, *platform.updates_of(found)))
+    if (toolkit := next(fitting, None)) or not home:
+        return toolkit
+    has = f"has {gpu} {toolkits[0].version}" if toolkits else "has no working compiler in bin/"
+    raise Refused(
+        f"{gpu}-home {home} (from {settings.given_by[f'{gpu}-home']}) {has}, but {named_by} asks for {named}",
+        hints=[f"correct it, or unset {gpu}-home"],
+    )
+
+
 def _release(
     settings: Settings,
     machine: Machine,
@@ -81,6 +112,7 @@ def _release(
     gpus: Sequence[Gpu],
     torch: Torch | None,
     installed: Mapping[str, Package],
+    in_prefix: Mapping[Gpu, Version],
 ) -> tuple[Gpu, Version, str]:
     for gpu in PLATFORMS:
         if named := getattr(settings, gpu):
@@ -88,8 +120,11 @@ def _release(
     if torch and torch.gpu:
         return torch.gpu, Version(Version(torch.gpu_version).series), f"torch {torch.version}"
     if len(gpus) > 1 and settings.arch:
-        gpus = ["rocm" if read_archs(settings.arch, settings.given_by["arch"], machine).rocm else "cuda"]
+        archs = read_archs(settings.arch, settings.given_by["arch"], machine, lambda _: Archs())
+        gpus = ["rocm" if archs.rocm else "cuda"] if archs else gpus
     for gpu in gpus:
+        if gpu in in_prefix:
+            return gpu, in_prefix[gpu], f"the toolkit that {settings.prefix} is"
         for package in installed.values():
             if package.gpu == gpu and package.toolkit and not getattr(settings, f"{gpu}_home"):
                 return gpu, Version(package.toolkit), f"{package.name} in the prefix"
@@ -113,29 +148,27 @@ def _release(
     )
 
 
-def read_archs(text: str, where: str, machine: Machine) -> Archs:
-    archs: Archs = values.read(
-        lambda value: parse_archs(value, cmake=where == "CUDAARCHS", native=lambda: machine.gpus), text, where=where
-    )
+def read_archs(text: str, where: str, machine: Machine, group: Callable[[str], Archs]) -> Archs:
+    parse = partial(parse_archs, cmake=where == "CUDAARCHS", native=lambda: machine.gpus, group=group)
+    archs: Archs = values.read(parse, text, where=where)
     return archs
 
 
-def _chosen_archs(settings: Settings, machine: Machine, gpu: Gpu) -> Iterator[tuple[Archs, str]]:
+def _chosen_archs(
+    settings: Settings, machine: Machine, gpu: Gpu, group: Callable[[str], Archs]
+) -> Iterator[tuple[Archs, str]]:
     given = {settings.given_by.get("arch", ""): settings.arch}
-    for where, text in (
-        given | {name: settings.environ.get(name, "") for name in PLATFORMS[gpu].arch_variables}
-    ).items():
-        yield read_archs(text, where, machine), where
+    given |= {name: settings.environ.get(name, "") for name in PLATFORMS[gpu].arch_variables}
+    for where, text in given.items():
+        yield read_archs(text, where, machine, group), where
     yield Archs(getattr(machine.gpus, gpu)), "the GPUs present"
 
 
 def _default_archs(
     gpu: Gpu, version: Version, cpu: str, stack: Stack | None, toolkit: Toolkit | None
 ) -> tuple[Archs, str]:
-    if stack:
-        listed = stack_set(stack, gpu, version).arch
-        if text := listed.get(cpu) if isinstance(listed, dict) else listed:
-            return parse_archs(text), f"the stack {stack.name}"
+    if stack and (listed := stack_archs(stack_set(stack, gpu, version), cpu)):
+        return listed, f"the stack {stack.name}"
     archs = parse_archs(PLATFORMS[gpu].default_archs(version, cpu))
     known = Archs(arch for arch in archs if not PLATFORMS[gpu].arch_objection(arch, version, toolkit))
     if not known:

@@ -31,6 +31,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     cuda: str = ""
     rocm: str = ""
     arch: str = ""
+    narrow_archs: bool = False
+    glibc: str = ""
     stack: str = ""
     python: str = ""
     cuda_home: Path | None = None
@@ -77,10 +79,11 @@ READERS: dict[str, Reader] = {
     **dict.fromkeys(("python", "cc", "cxx", "compile-cache", "farm", "farm-token", "key-salt"), values.unquoted),
     **dict.fromkeys(("cuda", "rocm"), values.release),
     **dict.fromkeys(("memory", "compile-cache-size"), values.size),
-    **dict.fromkeys(("offline", "allow-unsigned"), values.boolean),
+    **dict.fromkeys(("offline", "allow-unsigned", "narrow-archs"), values.boolean),
     **dict.fromkeys(("origins", "disable-plugins"), values.names),
     **dict.fromkeys(("remotes", "trusted-keys"), values.items),
     "arch": values.arch_text,
+    "glibc": values.glibc,
     "stack": lambda value: canonical_name(values.unquoted(value)),
     "pass-env": values.words,
     "jobs": values.count,

@@ -132,12 +132,19 @@ def choice(*choices: str) -> Callable[[Any], str]:
 
 
 def release(value: Any) -> str:
-    """Read `12.8`, `12.8.1`, `cu128` or `rocm7.0` as a release: `12.8`."""
+    """Read `12.8`, `cu128` or `rocm7.0` as a release, and `12.8.1` as one update of it."""
     word = re.sub(r"^(cuda|cu|rocm|v)[-_ ]?", "", unquoted(value).lower())
-    match = re.fullmatch(r"([0-9]{1,2})[.-]([0-9]{1,2})(?:\.[0-9]+)*", word) or re.fullmatch(r"(1[0-9])([0-9])", word)
-    if not match:
+    dotted = re.fullmatch(r"([0-9]{1,2})[.-]([0-9]{1,2})(?:\.([0-9]{1,9})(?:\.0)?)?", word)
+    if not (match := dotted or re.fullmatch(r"(1[0-9])([0-9])", word)):
         raise Refused(f"cannot read {value!r} as a release", hints=["give its first two numbers, as in 12.8 or 7.0"])
-    return f"{int(match[1])}.{int(match[2])}"
+    return ".".join(str(int(number)) for number in match.groups() if number)
+
+
+def glibc(value: Any) -> str:
+    """Read `2.28`, `glibc-2.28` or `manylinux_2_28`."""
+    if not (match := re.fullmatch(r"(?:glibc|manylinux)?[-_ ]?2[._]([0-9]{2})", unquoted(value).lower())):
+        raise Refused(f"cannot read {value!r} as a version of glibc", hints=["write it like 2.28"])
+    return f"2.{match[1]}"
 
 
 def arch_text(value: Any) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 import shutil
@@ -13,9 +14,16 @@ from ..model.arch import Arch, Archs, CudaArch
 from ..model.digests import text_digest
 from ..model.plan import Step, Target
 from ..model.recipe import Provides, Recipe, Role, Spec
-from ..model.target import Compiler, Toolkit
+from ..model.target import Compiler, Toolkit, cuda_target_name
 from ..model.version import Version
-from .cuda_compat import cuda_releases_with, newest_host_compiler, pytorch_cuda_archs
+from .cuda_compat import (
+    arch_group,
+    cuda_releases_with,
+    newest_host_compiler,
+    oldest_driver,
+    pytorch_cuda_archs,
+    updates_with,
+)
 from .layout import add_linker_names, link_missing
 from .platform import Platform, Variables
 
@@ -46,6 +54,27 @@ class Cuda(Platform):
         identity = f"{version} {_site_changes(nvcc, version, probes)}".strip()
         return Toolkit("cuda", nvcc.parent.parent, Version(version), identity, tuple(map(".".join, archs)))
 
+    def release_in(self, folder: Path) -> Version | None:
+        header = Toolkit("cuda", folder, Version("")).include / "cuda_runtime_api.h"
+        if os.path.isfile(header) and (found := re.search(rb"define\s+CUDART_VERSION\s+(\d+)", header.read_bytes())):
+            return Version(f"{int(found[1]) // 1000}.{int(found[1]) % 1000 // 10}")
+        runtimes = glob.glob("lib*/libcudart.so.*.*", root_dir=folder)  # an image for running has no headers
+        return Version(Version(min(runtimes).partition(".so.")[2]).series) if runtimes else None
+
+    def updates_of(self, toolkit: Toolkit) -> list[str]:
+        return updates_with(toolkit.version)
+
+    def arch_group(self, name: str, version: Version, found: Toolkit | None) -> Archs:
+        return arch_group(name, version)
+
+    def driver_objection(self, version: Version, driver: Version) -> str:
+        if driver.major >= oldest_driver(version):
+            return ""
+        return (
+            f"this machine's driver {driver} cannot run what is built for CUDA {version}, which needs "
+            f"{oldest_driver(version)} or newer: upgrade the driver, add NVIDIA's cuda-compat, or use an older --cuda"
+        )
+
     def default_archs(self, version: Version, cpu: str) -> str:
         return pytorch_cuda_archs(version, cpu)
 
@@ -54,7 +83,8 @@ class Cuda(Platform):
             return "it is an AMD arch, which needs --rocm", "install for each kind of GPU by itself"
         if releases := cuda_releases_with(arch):
             nearest = releases.rpartition("=")[2]
-            return None if version.matches(releases) else (f"it needs CUDA {releases}", f"use --cuda {nearest}")
+            way_out = f"use --cuda {nearest}" if Version(nearest).matches(">=12.8") else "use a toolkit in that range"
+            return None if version.matches(releases) else (f"it needs CUDA {releases}", way_out)
         # For an arch that is newer than our table, the compiler's own word counts.
         if found and arch.base in found.archs and not cuda_releases_with(CudaArch(arch.major, arch.minor)):
             return None
@@ -72,19 +102,22 @@ class Cuda(Platform):
     def assemble(self, target: Target, parts: Sequence[Step], view: Path) -> Toolkit | None:
         """The machine's own toolkit is linked to, never written."""
         found = target.toolkit
-        if not parts and not (found and _is_from_wheels(found)):
+        if not parts and not (found and _is_unusual(found)):
             return found
         for name in ("bin", "include", "lib"):
             (view / name).mkdir(parents=True, exist_ok=True)
         (view / "lib64").symlink_to("lib")
-        family = os.uname().machine
-        per_cpu = view / "targets" / f"{'sbsa' if family == 'aarch64' else family}-linux"
+        per_cpu = view / "targets" / cuda_target_name()
         per_cpu.mkdir(parents=True, exist_ok=True)
         for name in ("include", "lib"):
             (per_cpu / name).symlink_to(f"../../{name}")
         if found:
             link_missing(found.lib, view / "lib")
-            link_missing(found.root, view, skip=("lib", "lib64", "targets", ".buildkit"))
+            if found.include.is_dir():
+                link_missing(found.include, view / "include")
+            link_missing(found.root, view, skip=("include", "lib", "lib64", "targets", ".buildkit"))
+            if found.include.parent != found.root:  # conda's nvcc looks for its helpers there too
+                link_missing(found.include.parent, per_cpu)
             add_linker_names(view / "lib")
         # nvcc finds its toolkit by its own path, and CMake, torch and sccache all follow links to it.
         nvcc = view / "bin/nvcc"
@@ -132,11 +165,11 @@ def has_part(toolkit: Toolkit, provides: Provides) -> bool:
     return toolkit.gpu == "cuda" and bool(places) and all(any(map(os.path.exists, choices)) for choices in places)
 
 
-def _is_from_wheels(toolkit: Toolkit) -> bool:
-    """NVIDIA's wheels have no links, so neither lib64, where nvcc looks, nor the names that a linker takes."""
-    return (toolkit.lib / f"libcudart.so.{toolkit.version.major}").exists() and not (
-        toolkit.lib / "libcudart.so"
-    ).exists()
+def _is_unusual(toolkit: Toolkit) -> bool:
+    """conda has no include/ and lib64/ at the top, and NVIDIA's wheels lack the names that a linker takes."""
+    runtime = toolkit.lib / "libcudart.so"
+    from_wheels = os.path.exists(f"{runtime}.{toolkit.version.major}") and not runtime.exists()
+    return from_wheels or toolkit.include.parent != toolkit.root
 
 
 def _release_of(tool: Path, probes: Probes) -> str:

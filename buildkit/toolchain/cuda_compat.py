@@ -1,8 +1,9 @@
-"""Which CUDA release takes which arch and which host compiler, and the arch lists of PyTorch's releases."""
+"""Which CUDA release takes which arch, host compiler and driver, and the arch lists of PyTorch's releases."""
 
 from __future__ import annotations
 
-from ..model.arch import CudaArch
+from ..model.arch import Archs, CudaArch
+from ..model.arch_parser import parse_archs
 from ..model.version import Version
 
 _ARCHS = {
@@ -26,18 +27,38 @@ _ARCHS = {
 }
 # The first CUDA release of each row, and the newest gcc and clang that its nvcc takes.
 _COMPILERS = (
-    ("13.4", 16, 21),
+    ("13.4", 16, 22),
     ("13.1", 15, 21),
     ("13.0", 15, 20),
     ("12.8", 14, 19),
     ("12.6", 13, 18),
     ("12.4", 13, 17),
-    ("12.2", 12, 16),
     ("12.1", 12, 15),
     ("12.0", 12, 14),
     ("11.4", 11, 14),
     ("0", 9, 9),
 )
+# The nvcc of each update, from the first, as NVIDIA's `cuda-toolkit` wheels name it.
+_NVCC_BUILDS = {
+    "11.8": (89,),
+    "12.0": (76, 140),
+    "12.1": (66, 105),
+    "12.2": (91, 128, 140),
+    "12.3": (52, 103, 107),
+    "12.4": (99, 131),
+    "12.5": (40,),
+    "12.6": (20, 68, 77, 85),
+    "12.8": (61, 93, 93),
+    "12.9": (41, 86, 86),
+    "13.0": (48, 88, 88, 88),
+    "13.1": (80, 115, 115),
+    "13.2": (51, 78, 86),
+    "13.3": (33, 73),
+    "13.4": (46, 59, 92, 92),
+    "13.5": (37, 79),
+}
+_OLDEST_DRIVERS = {11: 450, 12: 525, 13: 580}
+_TORCH_COMMON = "5.0 8.0 8.6 8.9 9.0 9.0a 10.0 10.0a 10.1a 10.7 10.7a 11.0a 12.0 12.0a"
 _MAXWELL_TO_HOPPER = "5.0;6.0;7.0;7.5;8.0;8.6;9.0"
 _PYTORCH = {
     "x86_64": {
@@ -55,6 +76,26 @@ _PYTORCH = {
 def cuda_releases_with(arch: CudaArch) -> str | None:
     """Return the range of CUDA releases that compile for an arch, if any is known to."""
     return next((releases for releases, archs in _ARCHS.items() if arch.base + arch.suffix in archs), None)
+
+
+def arch_group(name: str, cuda: Version) -> Archs:
+    """Expand CMake's `all` and `all-major`, or PyTorch's `common`."""
+    known = parse_archs([arch for releases, archs in _ARCHS.items() if cuda.matches(releases) for arch in archs])
+    if name == "common":
+        return Archs(arch for arch in known if str(arch) in _TORCH_COMMON.split())
+    plain = [arch for arch in known.cuda if not arch.suffix]
+    chosen = [arch for arch in plain if name == "all" or not arch.minor or arch is plain[0]]
+    return Archs([*chosen, *(CudaArch(arch.major, arch.minor, ptx=True) for arch in chosen[-1:])])
+
+
+def updates_with(nvcc: Version) -> list[str]:
+    """Name the updates that have this compiler."""
+    builds = _NVCC_BUILDS.get(nvcc.series, ())
+    return [f"{nvcc.series}.{update}" for update, build in enumerate(builds) if nvcc.numbers[2:] == (build,)]
+
+
+def oldest_driver(cuda: Version) -> int:
+    return _OLDEST_DRIVERS.get(cuda.major, 0)
 
 
 def newest_host_compiler(cuda: Version, family: str) -> int:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import glob
+import itertools
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from ..host.probes import Probes, is_script, output
@@ -15,10 +17,13 @@ from ..model.pins import Limit
 from ..model.recipe import Spec
 from ..model.target import LABELS, Compiler
 from ..model.version import Version, parse_range
+from .libstdcxx import libstdcxx_number, system_libstdcxx
 from .platform import Platform
 
 _PAIRS = (("clang++", "clang"), ("g++", "gcc"), ("c++", "cc"))
-_LAUNCHER_FOLDERS = ("ccache", "sccache")
+_LAUNCHERS = ("ccache", "sccache", "distcc", "icecc")
+_POSES_AS_GCC = re.compile(r"#define (__NVCOMPILER|__PGI|__INTEL_COMPILER|_CRAYC) ")
+_OWN_RUN_PATH = re.compile(r"-(?:rpath|R)[\"= ]+(/[^\s\"]*)")
 _SHAPING_LINES = re.compile(r"^(?:#define |Compiler executable checksum|COLLECT_GCC_OPTIONS=|Configured with).*", re.M)
 
 
@@ -45,23 +50,28 @@ class HostCompilerRules:
         return next((why for wanted, why in own if not compiler.version.matches(wanted)), "")
 
 
-def find_compilers(*, environ: Mapping[str, str], probes: Probes) -> Iterator[Compiler]:
+def find_compilers(*, environ: Mapping[str, str], probes: Probes, warn: Callable[[str], None]) -> Iterator[Compiler]:
     """Yield CXX, then g++, then each numbered or Red Hat toolset g++ from the newest, then clang++."""
-    path = _search_path(environ)
-    for name in (environ.get("CXX"), "g++"):
-        if name and (compiler := _identify(name, "", path, probes)):
+    if named := environ.get("CXX", "").strip():
+        programs = _without_launcher(named)
+        if len(programs) == 1 and (compiler := _identify(programs[0], "", environ, probes)):
             yield compiler
-    others = [file for folder in path.split(os.pathsep) for file in Path(folder).glob("g++-[0-9]*")]
-    others += Path("/opt/rh").glob("*toolset-*/root/usr/bin/g++")
-    found = filter(None, (_identify(str(file), "", path, probes) for file in others))
+        else:
+            why = "flags do not reach builds from there" if len(programs) > 1 else "it is no working gcc or clang"
+            warn(f"CXX={named} is passed over: {why}")
+    if compiler := _identify("g++", "", environ, probes):
+        yield compiler
+    patterns = [f"{glob.escape(folder)}/g++-[0-9]*" for folder in _search_path(environ).split(os.pathsep)]
+    others = (file for pattern in (*patterns, "/opt/rh/*toolset-*/root/usr/bin/g++") for file in glob.glob(pattern))
+    found = filter(None, (_identify(file, "", environ, probes) for file in others))
     yield from sorted(found, key=lambda compiler: compiler.version, reverse=True)
-    if compiler := _identify("clang++", "", path, probes):
+    if compiler := _identify("clang++", "", environ, probes):
         yield compiler
 
 
 def named_compiler(*, cc: str, cxx: str, environ: Mapping[str, str], probes: Probes) -> Compiler:
     """Return the pair that the settings name. One of the two is enough to find the other."""
-    compiler = _identify(cxx or _sibling(cc, to_cxx=True), cc, _search_path(environ), probes)
+    compiler = _identify(cxx or _sibling(cc, to_cxx=True), cc, environ, probes)
     if not compiler:
         raise Refused(
             f"the settings cc and cxx ({cc or 'unset'}, {cxx or 'unset'}) do not name a working gcc or clang",
@@ -79,13 +89,19 @@ def compiler_identity(programs: Sequence[tuple[Path, str]], *, search_path: str,
         ask = output if is_script(program) else probes.ask
         about = ask(program, *arguments) + ask(program, "-dM", "-E", "-x", language, os.devnull)
         parts += (probes.digest(program), *sorted(set(_SHAPING_LINES.findall(about))))
+        parts += _OWN_RUN_PATH.findall(ask(program, "-###", "-shared", os.devnull))
     return text_digest(*parts)
+
+
+def _without_launcher(command: str) -> list[str]:
+    words = [command] if os.path.isfile(command) else command.replace('"', "").split()
+    return list(itertools.dropwhile(lambda word: os.path.basename(word) in _LAUNCHERS, words))
 
 
 def _search_path(environ: Mapping[str, str]) -> str:
     """Leave out folders like /usr/lib/ccache, whose compilers would fight our own launcher."""
     folders = environ.get("PATH", os.defpath).split(os.pathsep)
-    return os.pathsep.join(f for f in folders if os.path.isabs(f) and os.path.basename(f) not in _LAUNCHER_FOLDERS)
+    return os.pathsep.join(f for f in folders if os.path.isabs(f) and os.path.basename(f) not in _LAUNCHERS)
 
 
 def _sibling(program: str, *, to_cxx: bool) -> str:
@@ -97,17 +113,48 @@ def _sibling(program: str, *, to_cxx: bool) -> str:
     return ""
 
 
-def _identify(cxx_name: str, cc_name: str, path: str, probes: Probes) -> Compiler | None:
-    cxx = shutil.which(cxx_name, path=path)
-    cc = cxx and shutil.which(cc_name or _sibling(cxx, to_cxx=False), path=path)
-    if not cxx or not cc:
+def _identify(cxx_name: str, cc_name: str, environ: Mapping[str, str], probes: Probes) -> Compiler | None:
+    path = _search_path(environ)
+    if not (cxx := shutil.which(cxx_name, path=path)):
         return None
+    cc = shutil.which(cc_name or _sibling(cxx, to_cxx=False), path=path)
+    if not cc and not cc_name and cxx_name in environ.get("CXX", ""):
+        cc = shutil.which("".join(_without_launcher(environ.get("CC", ""))), path=path)
     ask = output if is_script(Path(cxx)) else probes.ask
     defined = ask(Path(cxx), "-dM", "-E", "-x", "c++", os.devnull)
     macros = dict(re.findall(r"#define __(GNUC\w*|clang_\w+)__ (\d+)", defined))
     clang = "clang_major" in macros
     names = ("clang_major", "clang_minor", "clang_patchlevel") if clang else ("GNUC", "GNUC_MINOR", "GNUC_PATCHLEVEL")
-    if not all(name in macros for name in names):
+    if not cc or not all(name in macros for name in names) or _POSES_AS_GCC.search(defined):
         return None
-    version = Version(".".join(macros[name] for name in names))
-    return Compiler("clang" if clang else "gcc", version, Path(cc).absolute(), Path(cxx).absolute())
+    return Compiler(
+        "clang" if clang else "gcc",
+        Version(".".join(macros[name] for name in names)),
+        Path(cc).absolute(),
+        Path(cxx).absolute(),
+        loader_path=_loader_path(Path(cxx), environ.get("LD_LIBRARY_PATH", ""), probes),
+        runtime=_newer_runtime(ask(Path(cxx), "-print-file-name=libstdc++.so").strip()),
+    )
+
+
+def _loader_path(cxx: Path, users: str, probes: Probes) -> tuple[str, ...]:
+    """Drop each of the user's folders that the compiler, its assembler and its linker can do without."""
+    if not (folders := [folder for folder in dict.fromkeys(users.split(os.pathsep)) if os.path.isabs(folder)]):
+        return ()
+
+    def works(path: Sequence[str]) -> bool:
+        link = ("-v", "-shared", "-x", "c++", os.devnull, "-o", os.devnull)
+        return bool(output(cxx, *link, env={"LD_LIBRARY_PATH": os.pathsep.join(path)}))
+
+    def needed() -> str:
+        kept = [] if works([]) else folders
+        for folder in list(kept):
+            kept = fewer if works(fewer := [other for other in kept if other != folder]) else kept
+        return os.pathsep.join(["", *kept, ""])  # never empty, so that it is remembered
+
+    return tuple(filter(None, probes.remember(("loader path", users), [cxx], needed).split(os.pathsep)))
+
+
+def _newer_runtime(library: str) -> Path | None:
+    own = Path(os.path.realpath(library))
+    return own.parent if libstdcxx_number(own.name) > system_libstdcxx() else None

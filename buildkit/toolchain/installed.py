@@ -10,6 +10,7 @@ from pathlib import Path
 from ..host.contents import cpu_model
 from ..host.probes import Probes
 from ..host.tools import cmake_version
+from ..model.digests import text_digest
 from ..model.target import Compiler, Gpu, Toolkit
 from ..settings.load import Settings
 from .cuda import Cuda
@@ -28,6 +29,8 @@ class InstalledToolchains:
         self._settings = settings
         self._probes = probes
         self._path = settings.environ.get("PATH", "")
+        self.warnings: set[str] = set()
+        """About compilers that the user's variables name, and that were passed over."""
         self.toolkits = functools.cache(self._toolkits)
         self.identity = functools.cache(self._identity)
 
@@ -36,7 +39,7 @@ class InstalledToolchains:
         if settings.cc or settings.cxx:
             yield named_compiler(cc=settings.cc, cxx=settings.cxx, environ=settings.environ, probes=self._probes)
         else:
-            yield from find_compilers(environ=settings.environ, probes=self._probes)
+            yield from find_compilers(environ=settings.environ, probes=self._probes, warn=self.warnings.add)
 
     @functools.cached_property
     def optional_inputs(self) -> dict[str, str]:
@@ -46,6 +49,9 @@ class InstalledToolchains:
             inputs["fortran"] = compiler_identity([(Path(fortran), "f95")], search_path="", probes=self._probes)
         return inputs
 
+    def toolkit_at(self, gpu: Gpu, folder: Path) -> Toolkit | None:
+        return PLATFORMS[gpu].identify(folder / "bin" / PLATFORMS[gpu].compiler_name, self._probes)
+
     def _toolkits(self, gpu: Gpu) -> dict[str, Toolkit]:
         """Return the toolkits by how each was found, the machine's default first."""
         home = getattr(self._settings, f"{gpu}_home")
@@ -53,4 +59,5 @@ class InstalledToolchains:
 
     def _identity(self, compiler: Compiler) -> str:
         programs = [(compiler.cc, "c"), (compiler.cxx, "c++")]
-        return compiler_identity(programs, search_path=self._path, probes=self._probes)
+        identity = compiler_identity(programs, search_path=self._path, probes=self._probes)
+        return text_digest(identity, str(compiler.runtime)) if compiler.runtime else identity  # it joins run paths

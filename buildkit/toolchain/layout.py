@@ -1,11 +1,14 @@
-"""Complete a folder of other people's files with links."""
+"""Complete a folder of other people's files with links, and keep one toolkit's headers out of another's way."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+
+_TOOLKIT_HEADERS = ("cuda_runtime.h", "hip/hip_runtime.h")
+_SEARCHED_LAST = ("C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 
 
 def link_missing(source: Path, view: Path, skip: Collection[str] = ()) -> None:
@@ -26,3 +29,13 @@ def add_linker_names(folder: Path) -> None:
         link = library.with_name(re.sub(r"\.so\..*", ".so", library.name))
         if not os.path.lexists(link):
             link.symlink_to(library.name)
+
+
+def toolkit_headers_last(folders: Sequence[str], given: Mapping[str, str] = {}) -> dict[str, list[str]]:
+    """Spread folders of headers over CPATH and the variables that are searched later, ahead of those `given`.
+
+    On CPATH a toolkit's headers would hide those of whichever other toolkit a build uses.
+    """
+    late = [folder for folder in folders if any(os.path.exists(f"{folder}/{header}") for header in _TOOLKIT_HEADERS)]
+    early = {"CPATH": [folder for folder in folders if folder not in late]}
+    return early | {name: [*late, *filter(None, given.get(name, "").split(":"))] for name in _SEARCHED_LAST if late}

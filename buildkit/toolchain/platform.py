@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ..host.probes import Probes
 from ..model.arch import Arch, Archs
+from ..model.arch_parser import parse_archs
 from ..model.plan import Step, Target
 from ..model.recipe import Recipe, Role, Spec
 from ..model.target import Compiler, Gpu, Toolkit
@@ -59,6 +60,23 @@ class Platform(ABC):
     @abstractmethod
     def identify(self, program: Path, probes: Probes) -> Toolkit | None:
         """Return the toolkit that a compiler belongs to, if it works."""
+
+    @abstractmethod
+    def release_in(self, folder: Path) -> Version | None:
+        """Return the release whose run-time library a folder holds, as an image's toolkit does."""
+
+    def updates_of(self, toolkit: Toolkit) -> list[str]:
+        """Name the updates, as in `12.8.1`, that a toolkit may be."""
+        return [".".join(map(str, toolkit.version.numbers[:3]))]
+
+    def arch_group(self, name: str, version: Version, found: Toolkit | None) -> Archs:
+        """Expand `all`, `all-major` or `common`."""
+        archs = parse_archs(self.default_archs(version, ""))
+        return Archs(arch for arch in archs if not self.arch_objection(arch, version, found))
+
+    def driver_objection(self, version: Version, driver: Version) -> str:
+        """Say why what is built for a release cannot run on a machine with this NVIDIA driver."""
+        return ""
 
     @abstractmethod
     def default_archs(self, version: Version, cpu: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from pathlib import Path
 
@@ -46,6 +47,11 @@ class Rocm(Platform):
         return msgspec.structs.replace(
             toolkit, identity=f"{hip[1]} clang {clang[1] if clang else 'unknown'} {programs}"
         )
+
+    def release_in(self, folder: Path) -> Version | None:
+        info = folder / ".info/version"
+        release = re.match(r"\d+\.\d+", info.read_text(errors="replace")) if os.path.isfile(info) else None
+        return Version(release[0]) if release else None
 
     def default_archs(self, version: Version, cpu: str) -> str:
         return _PYTORCH_ARCHS

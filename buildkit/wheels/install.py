@@ -162,7 +162,7 @@ class _Contents:
         if project_name(path) == "torch" or any(name.startswith("torch/") for name in members):
             raise BuildkitError(
                 f"{path.name} would change torch, which buildkit never does",
-                hints=["export it with `buildkit wheel`, and install it yourself"],
+                hints=["export it with `buildkit wheel NAME --out DIR`, and install it yourself"],
             )
         self.libraries = {name: size for name, size in members.items() if name.endswith(".so") and ".data/" not in name}
         self._files = [name for name in members if not name.endswith("/")]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 import shlex
 import subprocess
 import sys
@@ -9,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..model.errors import BuildkitError, Refused
+from ..model.redaction import redact
 from ..model.target import Python
 
 _PROBE = """
@@ -20,6 +23,7 @@ if shared and os.path.isfile(os.path.join(sysconfig.get_path("stdlib"), "EXTERNA
 if not shared and not os.access(target, os.W_OK):
     sys.exit(11)
 """
+_RESTRICTION = re.compile(r"(?m)^(\S+?)\.(\S*constraint|require\S+|(?:no|only)-binary|user|target|prefix|root)=(.*)")
 _MANAGED, _READ_ONLY = 10, 11
 _EXPORT = "or export the wheel and install it yourself: buildkit wheel NAME --out DIR"
 
@@ -29,7 +33,8 @@ class Installer:
 
     def __init__(self, python: Python, env: Mapping[str, str]) -> None:
         self._python = python
-        self._env = {**env, "PYTHONDONTWRITEBYTECODE": "1", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+        home = os.path.expanduser("~").replace("~", "/nonexistent")  # a container's user may have none, and pip asks
+        self._env = {"HOME": home, **env, "PYTHONDONTWRITEBYTECODE": "1", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
         self._pip = [sys.executable, "-m", "pip", "--python", python.executable]
 
     def check(self) -> None:
@@ -69,13 +74,24 @@ class Installer:
             argv, env=self._env, cwd="/", stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
         )
         if result.returncode:
-            from ..model.redaction import redact
-
+            # pip explains a conflict on stdout, and only announces it on stderr.
+            said = redact(f"{result.stdout}\n{result.stderr}").splitlines()
             raise BuildkitError(
                 f"pip could not {verb} in the environment of {self._python.executable}",
-                details=redact(result.stderr or result.stdout).strip().splitlines()[-15:],
+                details=[*[line for line in said if line.strip()][-20:], *self._restrictions()],
                 hints=["repair that and run the command again: nothing has to be rebuilt"],
             )
+
+    def _restrictions(self) -> list[str]:
+        """Name the settings with which an image tells pip what it may install, and where."""
+        argv = [*self._pip, "config", "list"]
+        listed = subprocess.run(argv, env=self._env, cwd="/", capture_output=True, text=True, errors="replace").stdout
+        return [
+            f"pip is told PIP_{name.upper().replace('-', '_')}={value}"
+            if section == ":env:"
+            else f"pip's configuration has {section}.{name} = {value}"
+            for section, name, value in _RESTRICTION.findall(redact(listed))
+        ]
 
     def _may_break_system(self) -> bool:
         """Ask the installer itself, since the permission can come from its variables or any of its files."""

@@ -18,22 +18,25 @@ class CondaForge(Origin):
 
     def urls(self, locator: str, *, session: requests.Session) -> Iterator[str]:
         config = conda_config()
-        cert = os.path.expanduser(str(config.get("ssl_verify")))
+        cert = os.path.expanduser(os.path.expandvars(str(config.get("ssl_verify"))))
         if os.path.exists(cert):
             session.verify = cert
-        session.proxies = config.get("proxy_servers") or {}
+        proxies = config.get("proxy_servers") or {}
+        session.proxies = {scheme: os.path.expandvars(proxy or "") for scheme, proxy in proxies.items()}
         for channel in dict.fromkeys(url.rstrip("/") for url in self._channels(config)):
-            yield f"{os.path.expandvars(channel)}/{locator}"
+            yield f"{channel}/{locator}"
 
     def _channels(self, config: dict[str, Any]) -> list[str]:
         def entry(table: str) -> Any:
             return (config.get(table) or {}).get(self.name)
 
         channels = [*(entry("mirrored_channels") or ()), *(entry("custom_multichannels") or ())]
-        channels += [url for url in config["channels"] if url.rstrip("/").endswith(f"/{self.name}")]
+        channels += [
+            url for url in map(os.path.expandvars, config["channels"]) if url.rstrip("/").endswith(f"/{self.name}")
+        ]
         if server := entry("custom_channels") or config.get("channel_alias"):
             channels.append(f"{server.rstrip('/')}/{self.name}")
-        return [url for url in channels if "://" in url] or self._default_channels()
+        return [url for url in map(os.path.expandvars, channels) if "://" in url] or self._default_channels()
 
     def _default_channels(self) -> list[str]:
         from rattler import Channel, Config

@@ -29,8 +29,13 @@ class Debian(Origin):
         debians = [url for url in others if "debian" in url.rpartition("/")[2]] or ([] if ubuntus else list(others))
         if not debians and not ubuntus:
             raise FetchError("apt's configuration names no mirror of Debian or Ubuntu", hints=[_NAME_A_MIRROR])
-        proxies = re.findall(r'(?mi)^Acquire::(https?)::Proxy "(http[^"]+)"', _apt("apt-config", "dump"))
-        session.proxies = {scheme.lower(): proxy for scheme, proxy in proxies}
+        proxies = re.findall(
+            r'(?mi)^Acquire::(https?)::Proxy(?:::(\S+))? "(http[^"]+|DIRECT)"', _apt("apt-config", "dump")
+        )
+        session.proxies = {
+            f"{scheme}://{host}".lower().removesuffix("://"): "" if proxy.upper() == "DIRECT" else proxy
+            for scheme, host, proxy in proxies
+        }
         yield from (f"{url}/{locator}" for url in debians)
         # Ubuntu takes most source archives from Debian unchanged, but files them under components of its own.
         components = ("universe", "main") if pool[1] == "main" else ("multiverse", "restricted")

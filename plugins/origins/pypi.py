@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 from buildkit import FetchError, Origin
 
@@ -86,6 +87,15 @@ def pip_config() -> dict[str, str]:
         # The parser's own message quotes the line, which may hold a password.
         raise FetchError(f"pip's configuration {getattr(error, 'source', '')} cannot be read") from error
     pairs = [pair for section in ("global", "install") if parser.has_section(section) for pair in parser.items(section)]
-    pairs += [("index-url", env[name]) for name in ("UV_INDEX_URL", "UV_DEFAULT_INDEX") if name in env]
+    pairs += [("index-url", _uv_index(env[name])) for name in ("UV_INDEX_URL", "UV_DEFAULT_INDEX") if name in env]
     pairs += [(name[4:], value) for name, value in env.items() if name.startswith("PIP_")]
     return {key.lower().replace("_", "-"): value.strip() for key, value in pairs if value.strip()}
+
+
+def _uv_index(value: str) -> str:
+    """uv takes NAME=URL too, and then looks for a login under that name."""
+    if not (named := re.fullmatch(r"([\w.-]+)=(.+)", value.strip())):
+        return value
+    variable = f"UV_INDEX_{re.sub(r'[.-]', '_', named[1]).upper()}"
+    user, password = (quote(os.environ.get(f"{variable}_{part}", ""), safe="") for part in ("USERNAME", "PASSWORD"))
+    return named[2].replace("://", f"://{user}:{password}@", 1) if user or password else named[2]

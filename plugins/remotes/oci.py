@@ -145,10 +145,16 @@ class OciRegistry(Remote):
         from oras.auth import get_auth_backend
 
         kind = "basic" if challenge.headers.get("WWW-Authenticate", "").lower().startswith("basic") else "token"
-        backend = get_auth_backend(kind, self.session(), tls_verify=self.session().verify)
+        session = self.session()
+        session.auth = lambda request: request  # or .netrc would replace the login on the way to the token
+        backend = get_auth_backend(kind, session, tls_verify=session.verify)
         config = Path(os.environ.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker")) / "config.json"
         try:
             backend._auth_config = json.loads(config.read_bytes()) if config.exists() else {}
+            # Like Docker, take a login that is filed under a URL of the host.
+            logins = backend._auth_config.get("auths", {})
+            for key in [key for key in logins if key.rpartition("://")[2].partition("/")[0] == self._host]:
+                logins.setdefault(self._login_name, logins[key])
             found = backend._load_auth(self._login_name)
         except (ValueError, KeyError, AttributeError) as error:
             raise FetchError(f"cannot read the login for {self._host} from {config}") from error

@@ -5,9 +5,13 @@ Each part has a pins file of its own, and no file belongs to two parts.
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
+from pathlib import Path
 
 from buildkit import Build, Provides, Recipe, Role, hookimpl
+
+from .stubs import build_stub
 
 _PROFILE = """\
 TOP = $(_HERE_)/..
@@ -43,10 +47,9 @@ class Part(Recipe):
         self.pins_file = f"{name}.pins.toml"
 
     def build(self, build: Build) -> None:
-        # Only the driver's libraries need a stub: the others link against the real file.
-        build.vendor(stubs=any("/stubs/" in file for file in self.provides.files))
+        build.vendor()
         if self.provides.programs:
-            build.copy("bin/*", into="bin")
+            build.copy("bin/*", into="bin", source=_top(build))
 
 
 class Nvcc(Part):
@@ -56,25 +59,72 @@ class Nvcc(Part):
 
     def build(self, build: Build) -> None:
         super().build(build)
-        build.copy("nvvm")
+        build.copy("nvvm", source=_top(build))
+        if (build.stage / "lib/libnvvm.so").exists():  # the wheel moved them from where Numba looks
+            _link(build, "nvvm", include="../include", lib64="../lib")
         # conda's profile looks for everything under targets/, by links that only a conda environment has.
         # CMake refuses a toolkit whose profile names a missing folder, and CCCL has its own only from CUDA 13.
         cccl = _CCCL_FOLDER if build.spec.version.major >= 13 else ""
         (build.stage / "bin/nvcc.profile").write_text(_PROFILE + cccl)
+        names = {"cuda": "CUDA SDK", "cuda_nvcc": "CUDA NVCC"}
+        versions = {key: {"name": name, "version": str(build.spec.version)} for key, name in names.items()}
+        (build.stage / "version.json").write_text(json.dumps(versions, indent=2) + "\n")
+
+
+class Runtime(Part):
+    """The part that every other requires."""
+
+    def build(self, build: Build) -> None:
+        super().build(build)
+        if (_top(build) / "cccl/lib/cmake").is_dir():
+            build.copy("cccl/lib/cmake", into="lib", source=_top(build))
+
+
+class Cupti(Part):
+    """The part that NVIDIA's installer puts under extras/."""
+
+    def build(self, build: Build) -> None:
+        super().build(build)
+        _link(build, "extras/CUPTI", include="../../include", lib64="../../lib")
+
+
+class DriverLibrary(Part):
+    """A part with the stub of one of the driver's libraries. The other parts link against the real file."""
+
+    def build(self, build: Build) -> None:
+        (stub,) = self.provides.files
+        if build.spec.prebuilt:
+            build.vendor(stubs=True)
+            return
+        build_stub(build, stub, _top(build) / "include")
+        for header in self.provides.headers:
+            build.copy(f"include/{header}", into="include", source=_top(build))
+        build.copy("*.dist-info/**/License.txt", into=f"share/licenses/{self.name}")
+
+
+def _top(build: Build) -> Path:
+    """Return the folder that holds bin/ and include/. In a wheel it lies two folders down."""
+    return next(build.source.glob("nvidia/cu[0-9]*"), build.source)
+
+
+def _link(build: Build, folder: str, **targets: str) -> None:
+    (build.stage / folder).mkdir(parents=True, exist_ok=True)
+    for name, target in targets.items():
+        (build.stage / folder / name).symlink_to(target)
 
 
 @hookimpl
 def buildkit_recipes() -> list[Recipe]:
     return [
         Nvcc("cuda-nvcc", "NVIDIA's CUDA compiler.", programs=["nvcc", "ptxas", "nvlink", "fatbinary"]),
-        Part(
+        Runtime(
             "cuda-runtime",
             "The CUDA runtime, shared and static, with its headers, Thrust and CUB.",
             ["cudart"],
             ["cuda_runtime.h", "cuda_fp16.h", "cuda.h"],
             files=["lib/libcudart_static.a"],
         ),
-        Part(
+        DriverLibrary(
             "cuda-stubs",
             "A stand-in for the driver's library, to link against where there is no GPU.",
             files=["lib/stubs/libcuda.so"],
@@ -85,10 +135,11 @@ def buildkit_recipes() -> list[Recipe]:
         Part("curand", "Random numbers for NVIDIA GPUs.", ["curand"], ["curand.h"]),
         Part("cufft", "Fourier transforms for NVIDIA GPUs.", ["cufft"], ["cufft.h"]),
         Part("nvjitlink", "NVIDIA's run-time linker.", ["nvJitLink"], ["nvJitLink.h"]),
+        Part("nvfatbin", "NVIDIA's library that packs device code at run time.", ["nvfatbin"], ["nvFatbin.h"]),
         Part("nvrtc", "NVIDIA's run-time compiler.", ["nvrtc"], ["nvrtc.h"]),
         Part("nvtx", "Annotations for NVIDIA's profilers.", headers=["nvtx3/nvToolsExt.h"]),
-        Part("cupti", "NVIDIA's interface for profilers.", ["cupti"], ["cupti.h"]),
-        Part(
+        Cupti("cupti", "NVIDIA's interface for profilers.", ["cupti"], ["cupti.h"]),
+        DriverLibrary(
             "nvml",
             "The header and the stub of the driver's management library.",
             headers=["nvml.h"],
@@ -97,9 +148,5 @@ def buildkit_recipes() -> list[Recipe]:
         Part(
             "cuda-profiler-api", "The header that starts and stops NVIDIA's profilers.", headers=["cuda_profiler_api.h"]
         ),
-        Part(
-            "cuda-tools",
-            "NVIDIA's programs that list, disassemble and prune device code.",
-            programs=["cuobjdump", "nvdisasm", "nvprune"],
-        ),
+        Part("cuda-tools", "NVIDIA's programs that read device code.", programs=["cuobjdump", "nvdisasm"]),
     ]

@@ -23,7 +23,7 @@ class CudaToolkit(Recipe):
         "prune": Option(default=False, help="install the static libraries with only the code that the archs need"),
     }
     provides = Provides(
-        programs=["cu++filt"],
+        files=["include/nv_decode.h"],
         kernels=[],
         env={
             "CUDA_HOME": "{prefix}",
@@ -35,7 +35,8 @@ class CudaToolkit(Recipe):
 
     def build(self, build: Build) -> None:
         build.vendor()
-        build.copy("bin/*", into="bin")
+        for programs in build.source.glob("**/bin"):  # NVIDIA's newer wheels have no cu++filt
+            build.copy("*", into="bin", source=programs)
         # Makefiles and torch's extensions look in $CUDA_HOME/lib64.
         (build.stage / "lib64").unlink(missing_ok=True)
         (build.stage / "lib64").symlink_to("lib")

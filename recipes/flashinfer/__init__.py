@@ -62,6 +62,11 @@ class Flashinfer(Recipe):
         notes = []
         if not spec.options["aot"]:
             notes.append("each kernel will compile on first use: that machine needs nvcc, g++ and ninja")
+        elif others := sorted(set(GROUPS) - set(spec.options["kernels"])):
+            notes.append(
+                f"the groups {', '.join(others)}, and attention with other data types, sizes or features, will compile "
+                "on first use: for those, that machine needs nvcc, g++ and ninja"
+            )
         if not spec.options["aot"] or any(arch.major == 10 for arch in spec.archs.cuda):
             notes.append("its TensorRT-LLM and cuDNN kernels are binaries that it downloads from NVIDIA on first use")
         if spec.options["aot"] and not spec.facts.get("torch-archs") and any(arch.ptx for arch in spec.archs.cuda):

@@ -1,4 +1,4 @@
-"""A host compiler for machines whose own is one that nvcc, or a recipe, refuses.
+"""A host compiler for `--glibc`, and for machines whose own is one that nvcc, or a recipe, refuses.
 
 It brings its own binutils and the headers of glibc 2.28, so it also serves where the machine's glibc is too new for
 the toolkit. It does not see the machine's /usr/include.
@@ -13,6 +13,7 @@ from pathlib import Path
 from buildkit import Build, Provides, Recipe, Role, hookimpl
 
 _PROGRAMS = ("gcc", "g++", "ar", "ranlib", "nm")
+_RUNTIMES = ("stdc++", "gcc_s", "gomp", "atomic")
 _UNUSED_IN_SYSROOT = ("etc", "sbin", "usr/bin", "usr/sbin", "usr/libexec", "usr/share", "lib64/gconv", "lib64/locale")
 
 
@@ -39,6 +40,8 @@ class Gcc(Recipe):
             link.symlink_to(f"{target.name}-{program}")
         for specs in build.stage.glob("lib/gcc/*/*/specs"):
             _leave_conda(specs)
+            if build.spec.static_runtime:
+                _link_runtime_statically(build.stage, specs)
 
 
 def _leave_conda(specs: Path) -> None:
@@ -47,6 +50,18 @@ def _leave_conda(specs: Path) -> None:
     In its place, let a program link against the machine's libraries, whose glibc is newer than the sysroot's.
     """
     specs.write_text(re.sub(r"-rpath /[^\s}]+", "--allow-shlib-undefined", specs.read_text()))
+
+
+def _link_runtime_statically(stage: Path, specs: Path) -> None:
+    """Leave the linker only the static libraries, however a build calls it, and keep their symbols private."""
+    for name in _RUNTIMES:
+        for link in list(stage.rglob(f"lib{name}.so")):
+            link.unlink()
+    specs.with_name("libgcc_s.so").write_text("GROUP ( -lgcc -lgcc_eh -lpthread )\n")
+    private = ":".join(f"lib{name}.a" for name in (*_RUNTIMES, "gcc", "gcc_eh"))
+    specs.write_text(
+        specs.read_text().replace("--allow-shlib-undefined", f"--allow-shlib-undefined --exclude-libs={private}")
+    )
 
 
 @hookimpl

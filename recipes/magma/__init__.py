@@ -34,9 +34,10 @@ class Magma(Recipe):
         return blas.refusals(spec)
 
     def warnings(self, spec: Spec) -> list[str]:
-        if (count := len(spec.archs.cuda)) <= _ARCHS_THAT_FIT:
-            return []
-        return [f"the last link may overflow 2 GB with {count} archs: about {_ARCHS_THAT_FIT} fit"]
+        notes = ["PyTorch up to 2.12 does not compile against it"] if spec.version.matches(">=2.10") else []
+        if (count := len(spec.archs.cuda)) > _ARCHS_THAT_FIT:
+            notes.append(f"the last link may overflow 2 GB with {count} archs: about {_ARCHS_THAT_FIT} fit")
+        return notes
 
     def build(self, build: Build) -> None:
         libraries = self.provides_for(build.spec).libraries

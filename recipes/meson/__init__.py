@@ -1,4 +1,4 @@
-"""Meson, for the recipes that build with it. It runs on the machine's python3."""
+"""Meson, for the recipes that build with it. It runs on the python3 that every build has."""
 
 from __future__ import annotations
 

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
-from buildkit import Build, Provides, Recipe, hookimpl
+import os
+
+from buildkit import Build, Option, Provides, Recipe, hookimpl
+
+# Red Hat's family has /etc/ssl too, but neither cert.pem nor a hashed folder in it.
+_CERTIFICATES = "/etc/pki/tls" if os.path.exists("/etc/pki/tls/cert.pem") else "/etc/ssl"
 
 
 class Openssl(Recipe):
     """TLS and cryptography."""
 
     name = "openssl"
+    options = {"openssldir": Option(default=_CERTIFICATES, help="the folder of the trusted certificates")}
     provides = Provides(
         libraries=["ssl", "crypto"],
         headers=["openssl/ssl.h"],
@@ -21,7 +27,7 @@ class Openssl(Recipe):
         # and nothing is loaded.
         built_in = ("no-module", "no-dso")
         build.autotools(
-            "--openssldir=/etc/ssl",
+            f"--openssldir={build.options['openssldir']}",
             *built_in,
             "no-tests",
             script="Configure",

@@ -12,8 +12,12 @@ class Patchelf(Recipe):
     provides = Provides(programs=["patchelf"])
 
     def build(self, build: Build) -> None:
-        build.run("sh", "bootstrap.sh")
-        build.autotools()
+        # It is one file, and its own build would ask for autoconf and automake.
+        program, name = build.stage / "bin/patchelf", f'-DPACKAGE_STRING="patchelf {build.spec.version}"'
+        program.parent.mkdir()
+        build.run(build.cached(build.cxx), "-O2", "-std=c++17", "-D_FILE_OFFSET_BITS=64", name, "-c", "src/patchelf.cc")
+        build.run(build.cxx, "patchelf.o", "-o", program)
+        build.copy("patchelf.1", into="share/man/man1")
 
 
 @hookimpl

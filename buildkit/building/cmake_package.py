@@ -1,0 +1,45 @@
+"""Keep an installed CMake package from naming the toolkit by the path that it had during the build.
+
+Where the package lands, the toolkit's files may lie in the prefix or anywhere on the machine. So each such path becomes
+a variable, and a line at the top of the file looks it up.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from ..model.target import cuda_target_name
+from .stage import rewrite_text
+
+
+def look_up_toolkit_paths(stage: Path, roots: Sequence[Path], *, machines: Path | None) -> None:
+    """`roots` are all that stood for the CUDA toolkit, and `machines` the machine's own, which stays as a last hint."""
+    spellings = {spelling for root in roots for spelling in (str(root), os.path.realpath(root))} - {"/usr"}
+    hints = f'"{stage}" ${{CUDAToolkit_ROOT}} ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda'
+    hints += f" [==[{machines}]==]" if machines else ""
+    per_cpu = f"targets/{cuda_target_name()}"
+    for root in sorted(spellings, key=len, reverse=True):
+        pattern = re.compile(rf"{re.escape(root)}/(?:bin/\.\./)?(?:{per_cpu}/)?(include|lib(?:64)?)\b([\w./+-]*)")
+        rewrite_text(stage, f"{root}/", partial(_with_lookups, pattern, hints, per_cpu))
+
+
+def _with_lookups(pattern: re.Pattern[str], hints: str, per_cpu: str, path: Path, text: bytes) -> bytes:
+    folders: dict[str, str] = {}
+
+    def variable(match: re.Match[str]) -> str:
+        kind = "include" if match[1] == "include" else "lib"
+        is_file = kind == "lib" and re.search(r"\.(so|a)\b", match[2])
+        mark = match[2][1:] if is_file else "cuda_runtime.h" if kind == "include" else "libcudart_static.a"
+        name = "BUILDKIT_CUDA_" + re.sub(r"\W", "_", mark)
+        suffixes = f"{kind} {kind}64 {per_cpu}/{kind}".replace("include64 ", "")
+        folders[name] = f"find_path({name} {mark} HINTS {hints} PATH_SUFFIXES {suffixes} REQUIRED)\n"
+        return f"${{{name}}}{match[2]}"
+
+    if path.suffix != ".cmake":
+        return text
+    changed = pattern.sub(variable, os.fsdecode(text))
+    return os.fsencode("".join([*folders.values(), changed]))

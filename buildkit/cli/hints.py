@@ -1,0 +1,38 @@
+"""Make the commands that hints name work when pasted, by giving them the flags of the command that failed."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import click
+
+_COMMAND = re.compile(r"(?<=[`:]) ?buildkit ((?:cache )?[a-z]+)")
+_PLACES = ("config", "prefix", "cache_dir", "python")
+_TARGET = ("cuda", "rocm", "arch", "glibc")
+_REQUEST = ("stack", "options", "ignore_limits", "specs")
+_CARRIED = {"lock": (*_TARGET, *_REQUEST), "fetch": (*_TARGET, *_REQUEST), "install": _TARGET, "wheel": _TARGET}
+
+
+def with_flags(text: str, root: click.Group, given: Mapping[str, Any]) -> str:
+    """`given` are the parameters of the command that ran."""
+
+    def completed(match: re.Match[str]) -> str:
+        command: click.Command | None = root
+        for name in match[1].split():
+            has_it = isinstance(command, click.Group) and name in command.list_commands(click.Context(command))
+            command = command.get_command(click.Context(command), name) if has_it else None  # type: ignore[union-attr]
+        carried = {name: given.get(name) for name in (*_PLACES, *_CARRIED.get(match[1], ()))}
+        return " ".join([match[0], *map(shlex.quote, _words(command, carried) if command else ())])
+
+    return _COMMAND.sub(completed, text)
+
+
+def _words(command: click.Command, carried: Mapping[str, Any]) -> Iterator[str]:
+    for parameter in command.params:
+        value = carried.get(parameter.name or "")
+        for item in filter(None, value if isinstance(value, tuple) else [value]):
+            yield from [max(parameter.opts, key=len)] if isinstance(parameter, click.Option) else []
+            yield str(item)
