@@ -21,9 +21,9 @@ def with_flags(text: str, root: click.Group, given: Mapping[str, Any]) -> str:
 
     def completed(match: re.Match[str]) -> str:
         command: click.Command | None = root
+        context = click.Context(root, resilient_parsing=True)
         for name in match[1].split():
-            has_it = isinstance(command, click.Group) and name in command.list_commands(click.Context(command))
-            command = command.get_command(click.Context(command), name) if has_it else None  # type: ignore[union-attr]
+            command = command.get_command(context, name) if isinstance(command, click.Group) else None
         carried = {name: given.get(name) for name in (*_PLACES, *_CARRIED.get(match[1], ()))}
         return " ".join([match[0], *map(shlex.quote, _words(command, carried) if command else ())])
 

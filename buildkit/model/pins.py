@@ -173,6 +173,8 @@ class StackSet(Table, frozen=True, kw_only=True):
     arch: str | dict[str, str] = ""
     """The default arch list, or one for each CPU family."""
     options: dict[str, dict[str, OptionValue]] = {}
+    cpu_options: dict[str, dict[str, dict[str, OptionValue]]] = {}
+    """More options, for one CPU family."""
 
     @property
     def fits_any_target(self) -> bool:

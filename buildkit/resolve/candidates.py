@@ -137,7 +137,7 @@ class _Judge:
                 f"name one of those releases with --{spec.gpu}, or install this toolkit and set {spec.gpu}-home to it"
             )
         elif flags := next(filter(None, (option_flags(source.when, spec) for source in release.sources)), ""):
-            hint = f"add {flags}"
+            hint = f"add {flags}, or give another source under [package.{spec.name}]"
         return Rejected(
             release=release, spec=spec, has_source=has_source, problems=problems, beyond_limits=beyond_limits, hint=hint
         )

@@ -122,8 +122,9 @@ class Context(msgspec.Struct, kw_only=True, dict=True):
 
     def options(self, name: str) -> Iterator[tuple[str, Any, str]]:
         """Yield (option, value, where) for a recipe, weakest first."""
-        for option, value in self.stack_set.options.get(name, {}).items():
-            yield option, value, f"the stack {self.settings.stack}"
+        for of_stack in (self.stack_set.options, self.stack_set.cpu_options.get(self.machine.cpu, {})):
+            for option, value in of_stack.get(name, {}).items():
+                yield option, value, f"the stack {self.settings.stack}"
         table = self.table(name)
         for option, value in table.options.items():
             yield option, value, f"{table.where}.options.{option}"

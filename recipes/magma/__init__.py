@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from buildkit import Build, Option, Provides, Recipe, Spec, hookimpl
 
 from . import blas
@@ -47,7 +49,9 @@ class Magma(Recipe):
         else:
             # MAGMA's own GPU_TARGET reaches no compiler. HIP's GPU_TARGETS, which every build gets, does.
             defines |= {"MAGMA_ENABLE_HIP": True, "CMAKE_CXX_COMPILER": str(build.rocm.compiler)}
-        if (mkl := build.spec.externals.get("mkl")) and (mkl / "include/mkl_service.h").exists():
+            # As PyTorch builds it: with OpenMP, hipcc's isnan clashes with the device's, and libomp lies off the path.
+            defines |= {"CMAKE_DISABLE_FIND_PACKAGE_OpenMP": True, "ROCM_CORE": str(_rocm_version_folder(build))}
+        if (mkl := blas.mkl_root(build)) and (mkl / "include/mkl_service.h").exists():
             defines |= {"MKLROOT": str(mkl)}
         # Upstream's install step insists on the sparse library, and its magma.pc names the build folders.
         build.cmake(defines=defines, targets=libraries, install=False)
@@ -63,6 +67,14 @@ class Magma(Recipe):
             build.run("ar", "qcsD", build.stage / f"lib/lib{name}.a", *objects, cwd=build.work)
         cflags = ["-DADD_", *(["-D__HIP_PLATFORM_AMD__"] if build.spec.rocm else [])]
         build.pkg_config(*reversed(libraries), cflags=cflags)
+
+
+def _rocm_version_folder(build: Build) -> Path:
+    """MAGMA reads the release from a file that only AMD's own packages have, and else takes it for one before 6.0."""
+    info = build.work / "rocm-core/.info"
+    info.mkdir(parents=True, exist_ok=True)
+    (info / "version").write_text(".".join(map(str, (*build.rocm.version.numbers, 0)[:3])) + "\n")
+    return info.parent
 
 
 @hookimpl

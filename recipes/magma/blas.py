@@ -6,7 +6,7 @@ from pathlib import Path
 
 from buildkit import Build, BuildError, Spec
 
-CHOICES = ("auto", "pinned", "system", "lapack")
+CHOICES = ("auto", "pinned", "system", "lapack", "mkl")
 _EXTERNALS = {
     # MAGMA threads with GNU's OpenMP, and two OpenMP runtimes in one process fight over the cores.
     "mkl": ("mkl_gf_lp64", "mkl_gnu_thread", "mkl_core"),
@@ -18,13 +18,15 @@ _SYSTEM = {"system": _EXTERNALS["openblas"], "lapack": _EXTERNALS["lapack"]}
 
 def choose(spec: Spec) -> str:
     """Return a value of the option other than `auto`, or `external`."""
+    if spec.options["blas"] == "mkl" and "mkl" in spec.externals:
+        return "external"
     if spec.options["blas"] != "auto":
         return str(spec.options["blas"])
     return "external" if _external(spec) else "system" if spec.system_library("openblas") else "pinned"
 
 
 def requires(spec: Spec) -> list[str]:
-    return {"external": [_external(spec)], "pinned": ["openblas"]}.get(choose(spec), [])
+    return {"external": [_external(spec)], "pinned": ["openblas"], "mkl": ["mkl"]}.get(choose(spec), [])
 
 
 def refusals(spec: Spec) -> list[str]:
@@ -38,11 +40,17 @@ def refusals(spec: Spec) -> list[str]:
 
 def link_line(build: Build) -> list[str]:
     if choose(build.spec) != "pinned":
-        # MKL's three libraries call each other.
-        return ["-Wl,--start-group", *map(str, _libraries(build.spec).values()), "-Wl,--end-group"]
+        ours = [f"-l{name}" for name in _EXTERNALS["mkl"]] if choose(build.spec) == "mkl" else []
+        libraries = [*ours, *map(str, _libraries(build.spec).values()), *(["-lgomp"] if mkl_root(build) else [])]
+        # MKL's three libraries call each other, and none of them says so.
+        return ["-Wl,--push-state,--no-as-needed,--start-group", *libraries, "-Wl,--end-group,--pop-state"]
     if not (build.deps / "include/lapack.h").exists():
         raise BuildError("magma needs LAPACK, and this OpenBLAS has none", hints=["leave openblas.lapack on"])
     return ["-lopenblas"]
+
+
+def mkl_root(build: Build) -> Path | None:
+    return {"mkl": build.deps, "external": build.spec.externals.get("mkl")}.get(choose(build.spec))
 
 
 def _external(spec: Spec) -> str:

@@ -156,7 +156,7 @@ def test_a_version_newer_than_the_pins_borrows_the_nearest_older_steps(plan, pro
     project.configure(package={"nccl": {"version": "2.99.1", **project.archive("nccl", {"Makefile": ""})}})
     result = plan("nccl", "--cuda", "12.8", "--arch", "9.0").ok()
     assert "nccl 2.99.1" in result.stdout
-    assert "takes the steps of 2.30" in result.stderr
+    assert "takes the steps of 2.32" in result.stderr
 
 
 def test_a_borrowed_upper_limit_only_warns(plan, project):
