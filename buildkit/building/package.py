@@ -26,7 +26,7 @@ from .cmake_package import look_up_toolkit_paths
 from .incomplete import add_likely_causes, let_scripts_run, refuse_pointers
 from .leaks import refuse_leaks
 from .resume import Resumption
-from .stage import drop_indexes, move_libraries_to_lib, rewrite_text
+from .stage import add_compilers_libraries, drop_indexes, move_libraries_to_lib, rewrite_text
 from .tree import build_root, claim_tree, collect_destdir
 from .workspace import Workspace, prepare_build
 
@@ -113,6 +113,8 @@ class Builder:
             collect_destdir(tree, prefix)
         drop_indexes(tree.stage)
         move_libraries_to_lib(tree.stage, prefix or tree.stage)
+        if self._settings.glibc and space.toolchain:
+            add_compilers_libraries(tree.stage, tree.compiler / "lib", space.step.name)
         if toolkit:
             home, root = os.fsencode(tree.toolkit_home), os.fsencode(toolkit.root)
             rewrite_text(tree.stage, str(tree.toolkit_home), lambda _, text: text.replace(home, root))

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 import subprocess
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from ..audit.inventory import take_inventory
 from ..store.files import remove_tree
 
 # Each lists what all packages of a prefix hold, and its own tool makes it anew.
@@ -50,6 +52,14 @@ def move_libraries_to_lib(stage: Path, prefix: Path) -> None:
         if (link.parent / target).exists():
             link.unlink()
             link.symlink_to(target)
+
+
+def add_compilers_libraries(stage: Path, folder: Path, package: str) -> None:
+    """Add those that cannot be linked statically, such as OpenMP's, in a folder where they hide no other copy."""
+    needed = {library for linkage in take_inventory(stage).dynamic.values() for library in linkage.needed}
+    for library in (folder / name for name in needed if (folder / name).exists()):
+        (stage / "lib" / package).mkdir(parents=True, exist_ok=True)
+        shutil.copy(library, stage / "lib" / package)
 
 
 def rewrite_text(folder: Path, holding: str, change: Callable[[Path, bytes], bytes]) -> None:

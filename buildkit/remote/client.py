@@ -232,10 +232,10 @@ class Remotes:
     def _made(self) -> list[Remote]:
         with self._lock:
             if self._remotes is None:
-                session, offline = functools.cache(_make_session), self._settings.offline
-                self._remotes = [
-                    kind(url, session=session) for url, kind in self._kinds.items() if not (kind.network and offline)
-                ]
+                usable = {
+                    url: kind for url, kind in self._kinds.items() if not (kind.network and self._settings.offline)
+                }
+                self._remotes = [kind(url, session=functools.cache(_make_session)) for url, kind in usable.items()]
             return self._remotes
 
     def _worth_asking(self, file: str) -> list[Remote]:

@@ -6,7 +6,6 @@ blob in memory, sets no timeout, and retries a dead registry for minutes.
 
 from __future__ import annotations
 
-import copy
 import json
 import os
 import re
@@ -146,7 +145,7 @@ class OciRegistry(Remote):
         from oras.auth import get_auth_backend
 
         kind = "basic" if challenge.headers.get("WWW-Authenticate", "").lower().startswith("basic") else "token"
-        session = copy.copy(self.session())
+        session = self.session()
         session.auth = lambda request: request  # or .netrc would replace the login on the way to the token
         backend = get_auth_backend(kind, session, tls_verify=session.verify)
         config = Path(os.environ.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker")) / "config.json"

@@ -13,7 +13,7 @@ from pathlib import Path
 from buildkit import Build, Provides, Recipe, Role, hookimpl
 
 _PROGRAMS = ("gcc", "g++", "ar", "ranlib", "nm")
-_RUNTIMES = ("stdc++", "gcc_s", "gomp", "atomic")
+_RUNTIMES = ("stdc++", "gcc_s", "atomic")
 _UNUSED_IN_SYSROOT = ("etc", "sbin", "usr/bin", "usr/sbin", "usr/libexec", "usr/share", "lib64/gconv", "lib64/locale")
 
 

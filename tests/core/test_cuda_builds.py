@@ -1,6 +1,13 @@
 """Small CUDA projects, built by a real nvcc: the machine's, or else one that is provisioned."""
 
+import ast
+import re
+import subprocess
+import time
+
 import pytest
+
+from buildkit.host.tools import bundled_tool
 
 KERNEL = """
 __global__ void saxpy_kernel(float a, float *x, float *y) { y[threadIdx.x] += a * x[threadIdx.x]; }
@@ -71,3 +78,100 @@ def test_a_project_that_ignores_the_arch_list_fails_the_proof_and_nothing_is_kep
     assert "lacks 9.0" in result.stderr
     assert project.prefix_contents() == {}
     assert project.run(*request, "--dry-run", "--json").actions["saxpy"] == "build"
+
+
+def test_a_second_arch_list_reuses_the_first_arch_with_the_newest_nvcc(saxpy, tmp_path):
+    project = saxpy(
+        {"CMakeLists.txt": LISTS, "saxpy.cu": KERNEL.replace("saxpy_kernel", f"k{time.time_ns()}")}, "cmake"
+    )
+    first = project.run("install", "saxpy", "--cuda", "13.5", "--arch", "9.0", "-v").ok()
+
+    second = project.run("install", "saxpy", "--cuda", "13.5", "--arch", "8.0;9.0", "-v").ok()
+
+    assert "sccache fails" not in first.stderr + second.stderr
+    assert "proven for 8.0;9.0" in second.stdout
+    hits, misses = (ast.literal_eval(text) for text in re.findall(r"sccache: (?:hits|misses) (.*)", second.stderr)[-2:])
+    assert hits["CUBIN"] >= misses["CUBIN"] >= 1
+
+
+def test_a_project_links_the_driver_through_a_stub_made_from_the_wheels_headers(saxpy):
+    source = "#include <cuda.h>\n" + KERNEL + "int start(CUdeviceptr *p) { return cuInit(0) + cuMemAlloc(p, 1); }\n"
+    makefile = MAKEFILE.format(archs="").replace("-lcudart", "-lcudart -lcuda -Wl,--no-undefined")
+    project = saxpy({"Makefile": makefile, "saxpy.cu": source}, "make", **{"build-requires": ["cuda-stubs"]})
+
+    project.run("install", "saxpy", "--cuda", "13.5", "--arch", "9.0").ok()
+
+    assert "[libcuda.so.1]" in subprocess.check_output(["readelf", "-d", project.prefix / "lib/libsaxpy.so"], text=True)
+
+
+@pytest.mark.parametrize("cuda", ["12.8", "13.0"])  # one provisioned, and one that the machine may have
+def test_a_program_builds_against_a_cmake_package_that_named_the_toolkit_by_path(saxpy, cuda):
+    exports = """find_package(CUDAToolkit REQUIRED)
+target_include_directories(saxpy PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
+target_link_libraries(saxpy PUBLIC ${CUDA_cudart_LIBRARY})
+install(TARGETS saxpy EXPORT saxpy)
+install(EXPORT saxpy DESTINATION lib/cmake/saxpy FILE saxpy-config.cmake)
+"""
+    project = saxpy({"CMakeLists.txt": LISTS.replace("saxpy CUDA", "saxpy CXX CUDA") + exports}, "cmake")
+    project.run("install", "saxpy", "--cuda", cuda, "--arch", "9.0").ok()
+    lists = "project(user CXX)\nfind_package(saxpy REQUIRED)\nadd_executable(a a.cpp)\ntarget_link_libraries(a saxpy)\n"
+    main = "#include <cuda_runtime.h>\nint main() { int v; cudaRuntimeGetVersion(&v); return v / 1000; }\n"
+    project.write({"user/CMakeLists.txt": f"cmake_minimum_required(VERSION 3.20)\n{lists}", "user/a.cpp": main})
+
+    for arguments in (["-S", "user", "-B", "out"], ["--build", "out"]):
+        project.run("run", "--", bundled_tool("cmake"), *arguments).ok()
+
+    assert project.run("run", "--", "out/a").exit_code == int(cuda[:2])
+
+
+def test_a_build_for_an_older_glibc_runs_under_that_loader_and_has_no_key_of_this_machine(online, tmp_path):
+    source = """#include <stdexcept>
+#include <sstream>
+#include <thread>
+#include <omp.h>
+extern "C" int old() {
+    std::ostringstream text;
+    std::thread([&] { text << 4 << 2; }).join();
+    try { throw std::runtime_error(text.str()); }
+    catch (std::exception &e) { return atoi(e.what()) + omp_in_parallel(); }
+}"""
+    makefile = (
+        "all:\n\t$(CXX) -shared -fPIC -pthread -fopenmp a.cpp -o libold.so $(MORE)\n\t$(CC) main.c -L. -lold -o old\n"
+    )
+    makefile += "install:\n\tinstall -D -t $(PREFIX)/lib libold.so && install -D -t $(PREFIX)/bin old\n"
+    files = {
+        "a.cpp": source,
+        "main.c": f"int old(); int main() {{ return old(); }} // {time.time_ns()}",
+        "Makefile": makefile,
+    }
+    online.declare("old", files, build="make", libraries=["old"])
+    request = ("install", "old", "--glibc", "2.28")
+
+    online.run(*request).ok()
+
+    loader = next(online.cache.glob("store/gcc/*/files/*/sysroot/lib64/ld-linux-*"))
+    assert subprocess.run([loader, "--library-path", loader.parent, online.prefix / "bin/old"], env={}).returncode == 42
+    assert online.run(*request, "--json", env={"PATH": str(tmp_path), "CXX": "another"}).actions == {"old": "keep"}
+    assert "needs glibc >=2.28, not 2.17" in online.run("install", "old", "--glibc", "2.17").stderr
+
+    zlib = subprocess.check_output(["g++", "-print-file-name=libz.so.1"], text=True).strip()
+    files["Makefile"] = makefile.replace("$(CXX)", "/usr/bin/g++").replace("$(MORE)", f"-Wl,--no-as-needed {zlib}")
+    online.declare("old", files, build="make", libraries=["old"])
+    failed = online.run(*request).stderr
+    assert "which a system with glibc 2.28 lacks" in failed
+    assert "libz.so.1" in failed
+
+
+@pytest.mark.real
+def test_the_toolkit_of_an_active_conda_environment_serves(saxpy, need, tmp_path):
+    conda = tmp_path / "conda"
+    packages = ["cuda-nvcc=12.8", "cuda-cudart-dev", "gxx_linux-64=14"]
+    subprocess.run([need("micromamba"), "create", "-yq", "-p", conda, "-c", "conda-forge", *packages], check=True)
+    project = saxpy({"Makefile": MAKEFILE.format(archs="")}, "make")
+    project.env |= {"PATH": f"{conda}/bin:{project.env['PATH']}", "CXX": f"{conda}/bin/x86_64-conda-linux-gnu-c++"}
+
+    assert project.run("install", "saxpy", "--arch", "9.0", "--json").actions == {"saxpy": "build"}
+
+    assert f"libcudart.so.12 => {conda}/" in subprocess.check_output(
+        ["ldd", project.prefix / "lib/libsaxpy.so"], text=True
+    )

@@ -40,7 +40,7 @@ def test_dockers_own_variables_and_empty_ones_are_ignored(load):
     assert load("cuda = 12.8", {"BUILDKIT_HOST": "x", "BUILDKIT_PROGRESS": "plain", "BUILDKIT_CUDA": ""}).cuda == "12.8"
 
 
-@pytest.mark.parametrize("typed", ["12.8", "12.8.1", "cu128", "CU128", '"12.8"', "cuda-12.8", "12-8"])
+@pytest.mark.parametrize("typed", ["12.8", "v12.8", "cu128", "CU128", '"12.8"', "cuda-12.8", "12-8"])
 def test_a_cuda_release_has_many_spellings(load, typed):
     assert load(cuda=typed).cuda == "12.8"
 

@@ -1,3 +1,4 @@
+import base64
 import json
 import shutil
 
@@ -5,7 +6,9 @@ import pytest
 import requests
 
 from buildkit import FetchError
+from buildkit.fetch.http import make_session
 from buildkit_plugins.origins.conda import CondaForge
+from buildkit_plugins.origins.debian import Debian
 from buildkit_plugins.origins.simple_index import default_index
 
 FILE = b"\0the file"
@@ -132,3 +135,69 @@ def test_without_apt_the_way_out_is_a_mirror(fetch, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(FetchError, match=r"no apt.*mirrors = "):
         fetch("debian:pool/main/a")
+
+
+def offer_wheel(server, index="simple"):
+    server.offer(f"/{index}/tiny-lib/", f'<a href="/files/{WHEEL}">wheel</a>'.encode())
+    server.offer(f"/files/{WHEEL}", FILE)
+
+
+def logins(server):
+    return {base64.b64decode(headers["Authorization"].split()[1]).decode() for _, headers in server.seen}
+
+
+def test_uvs_index_may_have_a_name_and_a_login_under_that_name(fetch, server, monkeypatch):
+    offer_wheel(server)
+    monkeypatch.setenv("UV_DEFAULT_INDEX", f"our-proxy={server.url}/simple")
+    monkeypatch.setenv("UV_INDEX_OUR_PROXY_USERNAME", "me")
+    monkeypatch.setenv("UV_INDEX_OUR_PROXY_PASSWORD", "p@ss/word")
+    assert fetch(f"pypi:tiny-lib/{WHEEL}") == FILE
+    assert logins(server) == {"me:p@ss/word"}
+
+
+@pytest.mark.parametrize(("login", "sent"), [("token", "token:"), ("me:secret", "me:secret")])
+def test_a_login_in_the_index_url_beats_netrc(fetch, server, tmp_path, monkeypatch, login, sent):
+    offer_wheel(server, "team@local/simple")
+    (tmp_path / "netrc").write_text("default login another password wrong\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    monkeypatch.setenv("PIP_INDEX_URL", server.url.replace("://", f"://{login}@") + "/team@local/simple")
+    assert fetch(f"pypi:tiny-lib/{WHEEL}") == FILE
+    assert logins(server) == {sent}
+
+
+def test_an_index_may_have_an_at_sign_in_its_path(fetch, server, monkeypatch):
+    offer_wheel(server, "team@local/simple")
+    monkeypatch.setenv("PIP_INDEX_URL", f"{server.url}/team@local/simple")
+    assert fetch(f"pypi:tiny-lib/{WHEEL}") == FILE
+
+
+def chosen_proxy(session, url):
+    return requests.utils.select_proxy(url, session.merge_environment_settings(url, {}, None, None, None)["proxies"])
+
+
+def test_a_tools_own_proxy_beats_the_variable(monkeypatch):
+    monkeypatch.setenv("http_proxy", "http://127.0.0.1:1")
+    session = make_session()
+    assert chosen_proxy(session, "http://index.invalid/") == "http://127.0.0.1:1"
+    session.proxies = {"http": "http://127.0.0.1:2"}
+    assert chosen_proxy(session, "http://index.invalid/") == "http://127.0.0.1:2"
+
+
+def test_apt_has_proxies_by_host(monkeypatch):
+    dump = 'Acquire::http::Proxy "http://127.0.0.1:1";\nAcquire::http::Proxy::near.invalid "DIRECT";\n'
+    dump += 'Acquire::http::Proxy::far.invalid "http://127.0.0.1:2";\n'
+    answers = {"apt-config": dump, "apt-get": "'http://near.invalid/debian/dists/x/InRelease' x 0\n"}
+    monkeypatch.setattr("buildkit_plugins.origins.debian._apt", lambda program, *_: answers[program])
+    session = make_session()
+    assert list(Debian().urls("pool/main/a", session=session)) == ["http://near.invalid/debian/pool/main/a"]
+    proxies = [chosen_proxy(session, f"http://{host}.invalid/") for host in ("near", "far", "other")]
+    assert proxies == ["", "http://127.0.0.1:2", "http://127.0.0.1:1"]
+
+
+def test_conda_expands_variables_in_all_that_names_a_place(tmp_path, monkeypatch):
+    (tmp_path / "condarc").write_text("channel_alias: ${MIRROR}\nproxy_servers: {https: $PROXY}\n")
+    for name, value in {"CONDARC": tmp_path / "condarc", "MIRROR": "https://m.invalid", "PROXY": "http://p"}.items():
+        monkeypatch.setenv(name, str(value))
+    session = requests.Session()
+    assert list(CondaForge().urls("noarch/a", session=session)) == ["https://m.invalid/conda-forge/noarch/a"]
+    assert session.proxies == {"https": "http://p"}

@@ -9,6 +9,7 @@ import pytest
 from buildkit.model.report import Reporter
 from buildkit.model.version import Version, parse_range
 from buildkit.registry import Registry
+from buildkit.toolchain.cuda_compat import updates_with
 
 ROOT = Path(__file__).parents[2]
 REGISTRY = Registry(disabled=[], reporter=Reporter())
@@ -17,7 +18,10 @@ RECIPES = {
     for recipe in map(REGISTRY.recipe, REGISTRY.recipe_names)
     if recipe.folder.resolve().is_relative_to(ROOT.resolve() / "recipes")
 }
-PROVISIONED = ("12.4", "12.6", "12.8", "12.9", "13.0")
+PROVISIONED = [
+    *((cuda, "x86_64") for cuda in ("12.4", "12.6", "12.8", "12.9")),
+    *((f"13.{minor}", cpu) for minor in range(6) for cpu in ("x86_64", "aarch64")),
+]
 CPUS = ("x86_64", "aarch64", "jetson")
 each_recipe = pytest.mark.parametrize("recipe", RECIPES.values(), ids=list(RECIPES))
 
@@ -107,16 +111,19 @@ def test_the_patches_named_are_those_in_the_folder(recipe):
     assert {patch.file for patch in recipe.pins.patches} == {path.name for path in recipe.folder.glob("patches/*")}
 
 
-@pytest.mark.parametrize("cuda", PROVISIONED)
-def test_each_provisioned_cuda_release_has_exactly_one_of_every_part(cuda):
+@pytest.mark.parametrize(("cuda", "cpu"), PROVISIONED)
+def test_each_provisioned_cuda_release_has_exactly_one_of_every_part(cuda, cpu):
     parts = {name: recipe for name, recipe in RECIPES.items() if recipe.role.startswith("cuda-")}
     found = {
         name: [
             release.version
             for release in recipe.pins.releases
-            if any((source.when.cuda, source.when.cpu) == (cuda, "x86_64") for source in release.sources)
+            if any((source.when.cuda, source.when.cpu) == (cuda, cpu) for source in release.sources)
         ]
         for name, recipe in parts.items()
     }
     assert {name: len(versions) for name, versions in found.items()} == dict.fromkeys(parts, 1)
     assert Version(found["cuda-nvcc"][0]).series == cuda
+    updates = {s.update for recipe in parts.values() for s in sources(recipe) if s.when.cuda == cuda} - {""}
+    assert len(updates) == 1
+    assert updates <= set(updates_with(Version(found["cuda-nvcc"][0])))

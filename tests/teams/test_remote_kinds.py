@@ -202,7 +202,7 @@ def test_a_push_that_meets_a_busy_registry_is_tried_again(machine, oci):
     assert machine(oci.url).pull(artifact)
 
 
-@pytest.mark.parametrize(("login", "kept_by"), [("basic", "file"), ("token", "file"), ("token", "helper")])
+@pytest.mark.parametrize(("login", "kept_by"), [("basic", "file"), ("token", "url"), ("token", "helper")])
 def test_a_registry_takes_the_login_that_docker_keeps(machine, tmp_path, monkeypatch, login, kept_by, _registry, capfd):
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
@@ -218,8 +218,10 @@ def test_a_registry_takes_the_login_that_docker_keeps(machine, tmp_path, monkeyp
         with pytest.raises(FetchError, match=f"docker login {host}"):
             machine(url).remotes.push(artifact)
 
-        in_file = {"auths": {host: {"auth": team_servers.basic_login()}}}
-        (tmp_path / "config.json").write_text(json.dumps(in_file if kept_by == "file" else {"credsStore": "tests"}))
+        (tmp_path / "netrc").write_text("default login another password wrong\n")
+        monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+        in_file = {"auths": {f"https://{host}/v2/" if kept_by == "url" else host: {"auth": team_servers.basic_login()}}}
+        (tmp_path / "config.json").write_text(json.dumps({"credsStore": "tests"} if kept_by == "helper" else in_file))
         assert machine(url).remotes.push(artifact)
         assert machine(url).pull(artifact)
 
