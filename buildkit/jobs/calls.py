@@ -32,6 +32,10 @@ _OPTION_FILE_FLAGS = ("--options-file", "-optf")
 # What the preprocessor reads is in the cache's key, and what the compiler writes is no input.
 _HARMLESS = re.compile(r"-[DUILo]|-M[FTQ]|-i(nclude|macros|system|quote)|--(pre-include|output-file|dependency-)|-Wp,")
 _HOST_COMPILER = re.compile(r"-ccbin|--compiler-bindir")
+# sccache takes the value of these for a second input, and then caches nothing, unless the two are one word.
+_UNKNOWN_TO_SCCACHE = re.compile(
+    r"(\0--?(?:diag-(?:suppress|warn|error)|ftemplate-[a-z-]+|compress-mode|split-compile|Xcudafe|Xcicc|Xfatbin))\0"
+)
 _READS_PROFILE = re.compile(r"-f(profile-(\w+-)?use|auto-profile|branch-probabilities|plugin|pass-plugin)|--?specs")
 
 
@@ -78,6 +82,8 @@ class CompilerCalls:
         secret = any(secret in line for secret in self._rules.secrets)
         compiles = not _COMPILES.isdisjoint(whole) and not self._writes_to_guarded(whole, cwd)
         cacheable = compiles and not (native or secret or self._has_hidden_input(whole, cwd))
+        if cacheable and os.path.basename(argv[0]) == "nvcc":
+            argv = _UNKNOWN_TO_SCCACHE.sub(r"\1=", "\0".join(argv)).split("\0")
         if cacheable and self.when_cached and (stand_in := self.when_cached.get((cwd / argv[0]).resolve())):
             argv = [str(stand_in), *argv[1:]]
         return Call(argv, cacheable=cacheable)

@@ -34,6 +34,8 @@ class Gcc(Recipe):
         build.copy(target.name, "libexec")
         build.copy(f"bin/{target.name}-*", into="bin")
         build.copy("lib/gcc", "lib/*.so*", into="lib")
+        if not (openmp := build.stage / "lib/libgomp.so.1").exists():  # conda has this link in another package
+            openmp.symlink_to("libgomp.so.1.0.0")
         for program in _PROGRAMS:
             link = build.stage / "bin" / program
             link.unlink(missing_ok=True)

@@ -175,3 +175,12 @@ def test_the_toolkit_of_an_active_conda_environment_serves(saxpy, need, tmp_path
     assert f"libcudart.so.12 => {conda}/" in subprocess.check_output(
         ["ldd", project.prefix / "lib/libsaxpy.so"], text=True
     )
+
+
+def test_a_compile_with_options_that_sccache_cannot_parse_is_still_cached(saxpy):
+    options = "-diag-suppress 20012,186 -Xcudafe --diag_suppress=177 -ftemplate-depth 900"
+    project = saxpy({"Makefile": MAKEFILE.format(archs=options)}, "make")
+
+    result = project.run("install", "saxpy", "--arch", "9.0").ok()
+
+    assert " of 8 compile steps" in result.stdout  # four for the trial, and four for the file
