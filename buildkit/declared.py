@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from .model.amounts import MIB
+from .model.build_tree import CONDA_LICENSES
 from .model.documents import read_document
 from .model.pins import Pins, Release, Requires, Source, SystemNeed
 from .model.recipe import Provides, Recipe
@@ -108,9 +109,8 @@ class _Copy(_Declared):
     prebuilt = True
 
     def build(self, build: Build) -> None:
-        build.copy(
-            *(self.args(build) or [glob.escape(path.name) for path in build.source.iterdir() if path.name != ".git"])
-        )
+        names = (path.name for path in build.source.iterdir() if path.name not in (".git", CONDA_LICENSES))
+        build.copy(*(self.args(build) or map(glob.escape, names)))
 
 
 _KINDS = {"cmake": _CMake, "make": _Make, "autotools": _Autotools, "meson": _Meson, "wheel": _Wheel, "copy": _Copy}
@@ -118,7 +118,9 @@ _KINDS = {"cmake": _CMake, "make": _Make, "autotools": _Autotools, "meson": _Mes
 
 def declared_recipe(name: str, table: Declaration) -> Recipe:
     kind = _KINDS[table.build]
-    pins = Pins(releases=[Release(version=table.version, sources=[Source(prebuilt=kind.prebuilt)])])
+    pins = Pins(
+        license=table.license, releases=[Release(version=table.version, sources=[Source(prebuilt=kind.prebuilt)])]
+    )
     return kind(name, table, pins, Path())
 
 

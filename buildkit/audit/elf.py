@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import mmap
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,8 +18,8 @@ ARCHIVE = b"!<arch>\n"
 
 _SECTION = "<IIQ8xQQI20x"  # name, type, flags, offset, size, link
 _SECTION_BYTES = 64
-_SYMBOL = struct.Struct("<I2xH16x")  # name, section
-_SHT_NOBITS, _SHF_ALLOC, _SHN_XINDEX, _PT_INTERP = 8, 2, 0xFFFF, 3
+_SYMBOL = struct.Struct("<IBxH16x")  # name, binding and type, section
+_SHT_NOBITS, _SHF_ALLOC, _SHN_XINDEX, _PT_INTERP, _STB_GLOBAL = 8, 2, 0xFFFF, 3, 1
 
 
 class Section(NamedTuple):
@@ -79,14 +79,38 @@ def has_interpreter(path: Path) -> bool:
 
 def exported_symbols(path: Path) -> set[str]:
     """Return what a library or program defines for the dynamic loader. A file that cannot be read defines nothing."""
+    return _symbols(path, (b".dynsym", b".dynstr"), lambda _, section: section != 0)
+
+
+def imported_symbols(path: Path) -> set[str]:
+    """Return what it cannot load without."""
+    return _symbols(path, (b".dynsym", b".dynstr"), lambda info, section: not section and info >> 4 == _STB_GLOBAL)
+
+
+def defined_symbols(path: Path) -> set[str]:
+    """Return all that it defines, hidden or not, unless it is stripped."""
+    return _symbols(path, (b".symtab", b".strtab"), lambda _, section: section != 0) | exported_symbols(path)
+
+
+def archive_symbols(path: Path) -> set[str]:
+    """Return what the index of a static library lists."""
+    with suppress(Malformed, OSError, ValueError), mapped(path) as file:
+        magic, name, size = file.unpack("8s16s32x10s")
+        if magic == ARCHIVE and (width := {b"/": 4, b"/SYM64/": 8}.get(name.strip())):
+            index = file.part(68, int(size)).head(int(size))
+            names = index[width * (1 + int.from_bytes(index[:width], "big")) :]
+            return set(names.decode(errors="replace").split("\0")) - {""}
+    return set()
+
+
+def _symbols(path: Path, wanted: tuple[bytes, bytes], chosen: Callable[[int, int], bool]) -> set[str]:
     try:
         with mapped(path) as elf:
             if elf.head(6) != ELF64:
                 return set()
-            wanted = (b".dynsym", b".dynstr")
             tables = {s.name: elf.part(s.offset, s.size).head(s.size) for s in sections(elf) if s.name in wanted}
         symbols, names = (tables.get(name, b"") for name in wanted)
-        starts = [start for start, section in _SYMBOL.iter_unpack(symbols) if section]
+        starts = [start for start, info, section in _SYMBOL.iter_unpack(symbols) if chosen(info, section)]
         return {names[start : names.index(0, start)].decode(errors="replace") for start in starts}
     except (Malformed, OSError, ValueError, struct.error):
         return set()

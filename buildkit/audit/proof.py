@@ -28,6 +28,7 @@ from .loader import DRIVER, ask_loader, judge_loading, lay_out
 from .paths import check_build_paths
 from .portable import from_this_system, too_new
 from .runpath import RunPaths
+from .static_parts import static_parts
 from .symbols import check_symbols
 from .symlinks import check_symlinks
 from .wheel import replace_members, unpack_wheel
@@ -40,6 +41,8 @@ class Proof(msgspec.Struct, frozen=True):
     notes: list[str] = []
     # The asked archs that some kernel cannot run on, or that could not be checked.
     unproven_archs: Archs = msgspec.field(default_factory=Archs)
+    # The static libraries that were linked in.
+    static_parts: list[Path] = []
 
 
 def prove(
@@ -82,19 +85,21 @@ def prove(
             list_unchecked(site, [], prebuilt=spec.prebuilt, findings=findings)
             check_build_paths(site, temporary, stage, rewritten=[], prebuilt=spec.prebuilt, findings=findings)
         layout.check_linking(libraries, compiler, env)
+        library_folders = [*([toolkit.lib] if toolkit else []), deps / "lib", tree.deps / "lib", *outside]
+        linked = [] if spec.prebuilt else static_parts(roots, library_folders)
         found, unproven_archs = check_device_code(
             roots,
             declared=recipe.read_archs(spec, stage) if spec.gpu else None,
             spec=spec,
             provides=layout.provides,
             toolkit=toolkit,
-            library_folders=[*([toolkit.lib] if toolkit else []), deps / "lib", tree.deps / "lib", *outside],
+            library_folders=library_folders,
             findings=findings,
         )
     finally:
         shutil.rmtree(layout.scratch, ignore_errors=True)
     layout.verdict()
-    return Proof(found, findings.unproven, list(dict.fromkeys(findings.notes)), unproven_archs)
+    return Proof(found, findings.unproven, list(dict.fromkeys(findings.notes)), unproven_archs, linked)
 
 
 class _Layout:

@@ -14,10 +14,9 @@ from ..jobs import confine
 from ..jobs.output import censor
 from ..jobs.runtime import BuildRuntime
 from ..model.build_tree import BuildTree
-from ..model.digests import file_digest, key_of
+from ..model.digests import file_digest
 from ..model.errors import BuildError, BuildkitError, ProofError
 from ..model.plan import Buildable, Target, closure, outside_libraries
-from ..model.records import Package
 from ..store.store import Artifact, Store
 from ..toolchain.installed import InstalledToolchains
 from . import views
@@ -25,8 +24,9 @@ from .build import Build
 from .cmake_package import look_up_toolkit_paths
 from .incomplete import add_likely_causes, let_scripts_run, refuse_pointers
 from .leaks import refuse_leaks
+from .record import describe
 from .resume import Resumption
-from .stage import add_compilers_libraries, drop_indexes, move_libraries_to_lib, rewrite_text
+from .stage import add_compilers_libraries, add_license_texts, drop_indexes, move_libraries_to_lib, rewrite_text
 from .tree import build_root, claim_tree, collect_destdir
 from .workspace import Workspace, prepare_build
 
@@ -70,12 +70,21 @@ class Builder:
                         add_likely_causes(error, tree.source)
                     raise
             self._tidy_stage(space, prefix)
+            has_license = bool(step.license) and add_license_texts(tree.stage, tree.source, step.name)
             refuse_pointers(str(step), tree.stage)
             refuse_leaks(str(step), tree.stage, step.secrets)
             task.update(detail="proving")
             proof = self.prove(space, prefix)
             task.update(detail="storing")
-            package = self._describe(space, proof, fetched.source.name, space.runner.used | resumption.used)
+            if step.license and not has_license:
+                proof.notes.append("its source has no licence text")
+            used = (space.runner.used | resumption.used).difference(step.inputs)
+            optional = (
+                {name: value for name, value in self._toolchains.optional_inputs.items() if name in used}
+                if used
+                else {}
+            )
+            package = describe(space, proof, fetched, step.inputs | optional)
             return self._store.add(package, tree.stage, relocate=tree.relocated)
 
     def prove(self, space: Workspace, prefix: Path | None = None) -> Proof:
@@ -142,31 +151,6 @@ class Builder:
         if not (tree.source / step.subdir).is_dir():
             raise BuildError(f"the source of {step} has no folder {step.subdir}", hints=["correct `subdir`"])
         return has_old_output
-
-    def _describe(self, space: Workspace, proof: Proof, source_name: str, used: set[str]) -> Package:
-        step, stage = space.step, space.tree.stage
-        optional = self._toolchains.optional_inputs if used.difference(step.inputs) else {}
-        inputs = step.inputs | {name: value for name, value in optional.items() if name in used}
-        return Package(
-            name=step.name,
-            version=str(step.spec.version),
-            key=key_of(inputs),
-            inputs=inputs,
-            archs=step.archs,
-            found_archs=proof.found_archs.names,
-            unproven=proof.unproven,
-            unproven_archs=proof.unproven_archs.names,
-            notes=proof.notes,
-            needs=list(step.provides.needs),
-            network=step.network or confine.NETWORK in space.runner.unenforced,
-            gpu=step.spec.gpu or "",
-            toolkit=str(step.spec.gpu_version or ""),
-            options=dict(step.spec.options),
-            requires=list(step.requirements),
-            source=source_name,
-            env=dict(step.provides.env),
-            wheels=sorted(os.path.relpath(wheel, stage) for wheel in stage.glob("wheels/*.whl")),
-        )
 
 
 def _may_need_others(stage: Path) -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ..audit.inventory import take_inventory
+from ..model.build_tree import CONDA_LICENSES
 from ..store.files import remove_tree
 
 # Each lists what all packages of a prefix hold, and its own tool makes it anew.
@@ -30,12 +31,31 @@ _INDEXES = (
     "share/mime/mime.cache",
     "etc/ld.so.cache",
 )
+_LICENSE_TEXTS = (
+    *(
+        f"{folder}{name}*"
+        for folder in ("", "*.dist-info/")
+        for name in ("LICEN[CS]E", "Licen[cs]e", "COPY[IR]", "NOTICE")
+    ),
+    *(f"{folder}/**/*" for folder in ("LICENSES", "*.dist-info/licenses", CONDA_LICENSES)),
+)
 _NAMES_THE_PREFIX = r"\$\{(?:_IMPORT_PREFIX|PACKAGE_PREFIX_DIR|(?:exec_)?prefix)\}"
 
 
 def drop_indexes(stage: Path) -> None:
     for path in [path for pattern in _INDEXES for path in stage.glob(pattern) if path.is_file()]:
         path.unlink()
+
+
+def add_license_texts(stage: Path, source: Path, package: str) -> bool:
+    """Copy them from the source unless the recipe has, and tell whether the package has any now."""
+    folder = stage / "share/licenses" / package
+    for path in [] if folder.exists() else [path for pattern in _LICENSE_TEXTS for path in source.glob(pattern)]:
+        if path.is_file():
+            place = folder / os.path.relpath(path, source).removeprefix(f"{CONDA_LICENSES}/")
+            place.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, place)
+    return folder.exists()
 
 
 def move_libraries_to_lib(stage: Path, prefix: Path) -> None:

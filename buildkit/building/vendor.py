@@ -10,7 +10,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 _PAYLOADS = ("targets/*-linux", "nvidia/*", "cusparselt", "*.data/data")
-_LICENSES = ("LICENSE*", "*.dist-info/LICENSE*", "*.dist-info/License*", "*.dist-info/licenses/*")
+_LICENSES = (
+    "LICENSE*",
+    "nvidia/*/LICENSE*",
+    "cusparselt/LICENSE*",
+    "*.dist-info/LICENSE*",
+    "*.dist-info/License*",
+    "*.dist-info/licenses/*",
+)
 
 
 def vendor_files(source: Path, name: str, *, static: bool, stubs: bool) -> Iterator[tuple[Path, str]]:

@@ -12,6 +12,7 @@ import click
 from ..building.tree import build_root
 from ..model.amounts import count, size_text
 from ..model.errors import Refused
+from ..prefix.history import recent_states
 from ..settings import values
 from ..store import prune as pruning
 from ..store.cache_items import PARTS
@@ -51,24 +52,33 @@ def command(context: click.Context, /, as_json: bool, **given: Any) -> None:
 @click.option("--older-than", metavar="AGE", help="Remove what has not been used for this long, as in 12h, 30d or 2w.")
 @click.option("--max-size", metavar="SIZE", help="Remove the longest unused until the cache fits, as in 50G.")
 @click.option("--all", "everything", is_flag=True, help="Remove all that no run is using.")
+@click.option("--downloads", is_flag=True, help="Remove only downloads: all of them, or by --older-than or --max-size.")
 @click.option("--dry-run", is_flag=True, help="Show what would go, and stop.")
 @common.base_flags
-def prune(older_than: str | None, max_size: str | None, everything: bool, dry_run: bool, **given: Any) -> None:
+def prune(
+    older_than: str | None, max_size: str | None, everything: bool, downloads: bool, dry_run: bool, **given: Any
+) -> None:
     """Free disk space, by default of what has not been used for 30 days.
 
-    No prefix needs the cache, and a run in progress keeps all that it uses.
+    No prefix needs the cache, and a run in progress keeps all that it uses. With no flag, so do the last states of
+    each prefix, for `rollback`.
     """
     max_bytes = None if max_size is None else values.read(values.size, max_size, where="--max-size")
-    if older_than is None and max_size is None:
-        older_than = "30d"
+    if unbounded := older_than is None and max_size is None:
+        older_than, everything = "30d", everything or downloads
     max_age_s = None if older_than is None else _age(older_than)
     session = common.open_session(given)
+    states = list(recent_states(session.store.cache_dir))
+    recent = {session.store.root / name / key for _, state in states for name, key in state.keys.items()}
     result = pruning.prune(
         session.store,
         build_root(session.settings.build_dir),
         max_age_s=-math.inf if everything else max_age_s,
         max_bytes=max_bytes,
         dry_run=dry_run,
+        parts=("downloads", "git") if downloads else PARTS,
+        spared=recent if unbounded and not everything else (),
+        last=recent,
     )
     for item in result.removed:
         (click.echo if dry_run else session.reporter.debug)(str(item.path))
@@ -78,6 +88,16 @@ def prune(older_than: str | None, max_size: str | None, everything: bool, dry_ru
     if result.kept:
         why = "a run in progress may need them, or they are another user's"
         session.reporter.note(f"Kept {count(len(result.kept), 'item')} of {size_text(_total(result.kept))}: {why}.")
+    gone = {item.path.name for item in result.removed if item.part == "store"}
+    present = dict(states)
+    for prefix, state in states:
+        packages = (installed.package for installed in state.packages.values())
+        if lost := [p for p in packages if p.key in gone and p.key not in present[prefix].keys.values()]:
+            names = ", ".join(f"{package.name} {package.version}" for package in lost)
+            needs = "would need" if dry_run else "now needs"
+            session.reporter.warn(
+                f"a rollback of {prefix} to state {state.number} {needs} a remote, or a new install of {names}"
+            )
 
 
 command.add_command(sharing.push)

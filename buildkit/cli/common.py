@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+import shlex
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -10,11 +13,13 @@ import click
 
 from ..model.errors import Refused
 from ..model.plan import Request
+from ..model.redaction import redact
 from ..settings.load import load_settings
 from .output import Console
 
 if TYPE_CHECKING:
     from ..engine.session import Session
+    from ..prefix.receipt import Receipt
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -40,6 +45,7 @@ def complete_recipes(context: click.Context, parameter: click.Parameter, typed: 
 
 _FOLDER = click.Path(file_okay=False, readable=False)
 specs_argument = click.argument("specs", metavar="[SPEC]...", nargs=-1, shell_complete=complete_recipes)
+names_argument = click.argument("names", metavar="[NAME]...", nargs=-1, shell_complete=complete_recipes)
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 prefix_flag = click.option("--prefix", metavar="DIR", type=_FOLDER, help="The folder that packages are installed into.")
 python_flag = click.option("--python", metavar="EXE", help="The Python that wheels are for.")
@@ -54,23 +60,30 @@ gpu_flags = flags(
     click.option("--arch", metavar="LIST", multiple=True, help='The GPU archs, as in "8.0;9.0", H100 or gfx942.'),
     click.option("--glibc", metavar="V", help="Build for every Linux with this glibc or a newer one, as in 2.28."),
 )
+option_flag = click.option(
+    "-o", "--option", "options", metavar="RECIPE.OPTION=VALUE", multiple=True, help="Set a recipe's option."
+)
+limit_flag = click.option(
+    "--ignore-limit", "ignore_limits", metavar="NAME", multiple=True, help="Lift a limit that is out of date."
+)
 target_flags = flags(
     gpu_flags,
     click.option("--narrow-archs", is_flag=True, default=None, help="Let each package leave out archs that it lacks."),
     python_flag,
-    click.option(
-        "-o", "--option", "options", metavar="RECIPE.OPTION=VALUE", multiple=True, help="Set a recipe's option."
-    ),
+    option_flag,
     click.option("--stack", metavar="NAME", help="Take versions from a stack, and with no SPEC all of it."),
-    click.option(
-        "--ignore-limit", "ignore_limits", metavar="NAME", multiple=True, help="Lift a limit that is out of date."
-    ),
+    click.option("--without", metavar="NAME", multiple=True, help="Leave a package of the stack out."),
+    limit_flag,
 )
 locked_flag = click.option("--locked", is_flag=True, help="Fail if anything differs from buildkit.lock.")
+offline_flag = click.option("--offline", is_flag=True, default=None, help="Use no network.")
+force_flag = click.option(
+    "--force", is_flag=True, help="Repair all that verify finds, and set aside files that are not ours."
+)
 machine_flags = flags(
     click.option("-j", "--jobs", metavar="N", help="The most compilers at once."),
     click.option("--memory", metavar="SIZE", help="The most memory for builds, as in 16G."),
-    click.option("--offline", is_flag=True, default=None, help="Use no network."),
+    offline_flag,
     click.option("--sources", metavar="DIR", type=_FOLDER, help="Take downloads from a folder of `buildkit fetch`."),
 )
 work_flags = flags(
@@ -91,7 +104,18 @@ def open_session(given: dict[str, Any]) -> Session:
     context.call_on_close(console.close)
     context.ensure_object(dict).update(context.params)  # for the hints of an error
     config = given.pop("config", None)
-    return Session(load_settings({name: value or None for name, value in given.items()}, config=config), console)
+    settings = load_settings({name: value or None for name, value in given.items()}, config=config)
+    command = os.fsencode(shlex.join(["buildkit", *map(redact, sys.argv[1:])])).decode(errors="replace")
+    return Session(settings, console, command)
+
+
+def installed(session: Session) -> dict[str, Receipt]:
+    """Return the receipts, for a command that makes no sense without any."""
+    if not (receipts := session.prefix.receipts()):
+        raise Refused(
+            f"nothing is installed in {session.prefix.root}", hints=["name the prefix with --prefix or BUILDKIT_PREFIX"]
+        )
+    return receipts
 
 
 def take_request(given: dict[str, Any]) -> Request:

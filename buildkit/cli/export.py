@@ -1,4 +1,4 @@
-"""`buildkit wheel`, `lock` and `fetch`."""
+"""`buildkit wheel`, `lock`, `fetch` and `export`."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from typing import Any
 
 import click
 
-from ..engine import export
+from ..engine.export import export_sources, export_wheels, schedule_wheels
 from ..engine.lock import lock_project
+from ..model.amounts import size_text
 from . import common
 from .output import table
 from .plans import announce, print_plan
@@ -36,27 +37,35 @@ def wheel(out: Path, repair: bool, dry_run: bool, **given: Any) -> None:
     """Build wheels into a folder, and install nothing."""
     request = common.take_request(given)
     session = common.open_session(given)
-    schedule = export.schedule_wheels(session, request, repair=repair)
+    schedule = schedule_wheels(session, request, repair=repair)
     if dry_run:
         print_plan(session, schedule, {}, {}, err=False)
         return
     announce(session, schedule.plan)
-    for path in export.export_wheels(session, request, schedule, out, repair=repair):
+    for path in export_wheels(session, request, schedule, out, repair=repair):
         click.echo(path)
 
 
 @click.command("lock")
 @common.specs_argument
 @common.target_flags
-@click.option("--update", is_flag=True, help="Choose versions and look up tags and digests afresh.")
+@click.option(
+    "--update",
+    metavar="[NAME]",
+    multiple=True,
+    is_flag=False,
+    flag_value="",
+    help="Choose versions and look up tags and digests afresh: for all, or for NAME and what it forces.",
+)
 @common.base_flags
-def lock(update: bool, **given: Any) -> None:
+def lock(update: tuple[str, ...], **given: Any) -> None:
     """Pin every version, source and digest in buildkit.lock.
 
     With SPECs, the other packages stay as they are locked.
     """
+    given["specs"] += tuple(filter(None, update))
     request = common.take_request(given)
-    path, written = lock_project(common.open_session(given), request, update=update)
+    path, written = lock_project(common.open_session(given), request, update=bool(update))
     click.echo(f"Locked in {path}:")
     click.echo(table(((package.name, package.version) for package in written.packages), indent="  "))
 
@@ -70,7 +79,28 @@ def lock(update: bool, **given: Any) -> None:
 def fetch(out: Path, **given: Any) -> None:
     """Gather every download into a folder, for a machine with no network."""
     request = common.take_request(given)
-    plan = export.export_sources(common.open_session(given), request, out.absolute())
+    plan = export_sources(common.open_session(given), request, out.absolute())
     click.echo(f"Fetched into {out}:")
     click.echo(table(((step.name, str(step.spec.version)) for step in plan.steps), indent="  "))
     click.echo(f"\nTo install from it, add: --offline --sources {shlex.quote(str(out))}")
+
+
+@click.command("export")
+@common.names_argument
+@click.option("--runtime", is_flag=True, required=True, help="Leave out headers, static libraries and compilers.")
+@_out_flag
+@common.prefix_flag
+@common.base_flags
+def export(names: tuple[str, ...], runtime: bool, out: Path, **given: Any) -> None:
+    """Copy what programs need at run time into a folder.
+
+    With NAMEs, only those and what they require. The folder is a prefix: `verify`, `env` and `sbom` work on it.
+    """
+    from ..engine.runtime_export import export_runtime
+
+    session = common.open_session(given)
+    receipts = common.installed(session)
+    copies = export_runtime(session, receipts, session.prefix.named(names), out).receipts()
+    after, before = (size_text(sum(receipt.size for receipt in group.values())) for group in (copies, receipts))
+    click.echo(f"Exported {after} into {out}, from a prefix of {before}:")
+    click.echo(table(((name, r.package.version, size_text(r.size)) for name, r in copies.items()), indent="  "))

@@ -12,7 +12,7 @@ import click
 _COMMAND = re.compile(r"(?<=[`:]) ?buildkit ((?:cache )?[a-z]+)")
 _PLACES = ("config", "prefix", "cache_dir", "python")
 _TARGET = ("cuda", "rocm", "arch", "glibc")
-_REQUEST = ("stack", "options", "ignore_limits", "specs")
+_REQUEST = ("stack", "without", "options", "ignore_limits", "specs")
 _CARRIED = {"lock": (*_TARGET, *_REQUEST), "fetch": (*_TARGET, *_REQUEST), "install": _TARGET, "wheel": _TARGET}
 
 

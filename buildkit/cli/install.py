@@ -1,9 +1,10 @@
-"""`buildkit install`."""
+"""`buildkit install` and `upgrade`."""
 
 from __future__ import annotations
 
 import shlex
 import time
+from collections.abc import Mapping
 from typing import Any
 
 import click
@@ -12,7 +13,10 @@ import msgspec
 from ..engine.install import Installed, install, preview
 from ..engine.outcome import outcome_of
 from ..engine.session import Session
-from ..model.plan import Action
+from ..model.amounts import size_text
+from ..model.errors import Refused
+from ..model.plan import Action, Request
+from ..prefix.receipt import Receipt
 from . import common
 from .output import duration, print_json, table
 from .plans import announce, print_plan
@@ -30,7 +34,7 @@ _DONE = {
 @common.target_flags
 @common.prefix_flag
 @common.work_flags
-@click.option("--force", is_flag=True, help="Repair all that verify finds, and set aside files that are not ours.")
+@common.force_flag
 @common.json_flag
 @common.base_flags
 def command(dry_run: bool, as_json: bool, **given: Any) -> None:
@@ -39,9 +43,37 @@ def command(dry_run: bool, as_json: bool, **given: Any) -> None:
     A SPEC is nccl, nccl==2.29.7 or 'nccl>=2.27'. It may also name a source: pypi:NAME, git+URL@REF, ./PATH, or
     'NAME @ SOURCE' for a fork. With none, those of buildkit.toml or of the stack are installed.
     """
-    started = time.monotonic()
+    request = common.take_request(given)
+    _carry_out(common.open_session(given), request, dry_run=dry_run, as_json=as_json)
+
+
+@click.command("upgrade")
+@common.specs_argument
+@common.option_flag
+@common.limit_flag
+@common.python_flag
+@common.prefix_flag
+@common.work_flags
+@common.force_flag
+@common.json_flag
+@common.base_flags
+def upgrade(dry_run: bool, as_json: bool, **given: Any) -> None:
+    """Move packages to their newest pinned releases.
+
+    Each keeps its options, archs and toolkit, and goes down only if a SPEC says so. With no SPEC, all are upgraded.
+    """
+    from ..engine.upgrade import upgrade_request
+
     request = common.take_request(given)
     session = common.open_session(given)
+    session, request = upgrade_request(session, request, common.installed(session))
+    if not request.specs:
+        raise Refused(f"nothing in {session.prefix.root} can be upgraded from here")
+    _carry_out(session, request, dry_run=dry_run, as_json=as_json)
+
+
+def _carry_out(session: Session, request: Request, *, dry_run: bool, as_json: bool) -> None:
+    started = time.monotonic()
     found = preview(session, request)
     schedule, replaced = found.schedule, found.replaced
     if dry_run:
@@ -59,12 +91,12 @@ def command(dry_run: bool, as_json: bool, **given: Any) -> None:
             session.reporter.note(f"{name} will replace {', '.join(others)} in the Python environment")
         done = install(session, request, found)
         schedule, replaced = done.schedule, done.wheels_installed
-        click.echo(_summary(session, done, time.monotonic() - started), err=as_json)
+        click.echo(_summary(session, found.receipts, done, time.monotonic() - started), err=as_json)
     if as_json:
         print_json(**msgspec.structs.asdict(outcome_of(session.prefix.root, schedule, replaced)))
 
 
-def _summary(session: Session, done: Installed, seconds: float) -> str:
+def _summary(session: Session, before: Mapping[str, Receipt], done: Installed, seconds: float) -> str:
     steps, actions = done.schedule.plan.installed, done.schedule.actions
     root = session.prefix.root
     rows = []
@@ -74,7 +106,9 @@ def _summary(session: Session, done: Installed, seconds: float) -> str:
         how = "unpacked" if actions[step] is Action.BUILD and step.spec.prebuilt else _DONE[actions[step]]
         archs = [arch for arch in step.archs if arch not in package.unproven_archs]
         proven = f"proven for {';'.join(archs)}" if package.found_archs and archs else ""
-        rows.append((step.name, package.version, how, proven))
+        old = before[step.name].package.version if step.name in before else package.version
+        version = package.version if old == package.version else f"{old} -> {package.version}"
+        rows.append((step.name, version, size_text(done.receipts[step.name].size), how, proven))
         remarks += (f"Note for {step.name}: {text}." for text in package.notes)
         remarks += (f"Unproven for {step.name}: {text}." for text in package.unproven)
         if step.name in done.wheels_installed and step.spec.python:
@@ -86,7 +120,7 @@ def _summary(session: Session, done: Installed, seconds: float) -> str:
         return "\n".join(filter(None, [f"Nothing to do in {root}:", table(rows, indent="  "), *remarks]))
     lines = [f"Installed into {root} in {duration(seconds)}:", table(rows, indent="  "), *remarks]
     lines += filter(None, [done.cache_summary])
-    if any(not done.receipts[step.name].package.wheels for step in steps):
+    if not before and any(not done.receipts[step.name].package.wheels for step in steps):
         named = "prefix" in session.settings.given_by
         where = f" --prefix {shlex.quote(str(root))}" if named else ""
         lines += ["", "To use it:", f'  eval "$(buildkit env{where})"', f"  buildkit run{where} -- COMMAND"]

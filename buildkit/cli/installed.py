@@ -1,74 +1,94 @@
-"""`buildkit list`, `verify` and `uninstall`."""
+"""`buildkit list`, `freeze`, `sbom` and `uninstall`."""
 
 from __future__ import annotations
 
+import json
+from collections.abc import Sequence
 from typing import Any
 
 import click
 
-from ..engine import remove
-from ..engine.landing import load_damage
-from ..model.errors import BuildkitError, Refused, suggest
-from ..model.version import canonical_name
+from ..engine.session import Session
+from ..model.amounts import size_text
+from ..model.records import Package
+from ..prefix.receipt import Receipt
 from . import common
 from .output import print_json, table
 
 
 @click.command("list")
+@click.option("--outdated", is_flag=True, help="Only those with a newer release, in our pins or on the index.")
+@common.offline_flag
 @common.prefix_flag
 @common.json_flag
 @common.base_flags
-def listing(as_json: bool, **given: Any) -> None:
+def listing(outdated: bool, as_json: bool, **given: Any) -> None:
     """List what a prefix holds."""
     session = common.open_session(given)
-    packages = [receipt.package for _, receipt in sorted(session.prefix.receipts().items())]
-    if as_json:
-        fields = ("name", "version", "key", "archs", "unproven")
-        print_json(prefix=session.prefix.root, packages=[{name: getattr(p, name) for name in fields} for p in packages])
-    elif packages:
-        rows = (
-            (
-                p.name,
-                p.version,
-                f"{p.gpu} {p.toolkit}",
-                " ".join([";".join(p.archs), *(["(partly unproven)"] if p.unproven else [])]).strip(),
-            )
-            for p in packages
-        )
-        click.echo(table(rows))
-    else:
+    receipts = [receipt for _, receipt in sorted(session.prefix.receipts().items())]
+    if not receipts and not as_json:
         session.reporter.note(f"Nothing is installed in {session.prefix.root}.")
+    elif outdated:
+        _list_outdated(session, [receipt.package for receipt in receipts], as_json=as_json)
+    elif as_json:
+        print_json(prefix=session.prefix.root, packages=[_fields(receipt.package) for receipt in receipts])
+    else:
+        click.echo(table(map(_row, receipts)))
 
 
-@click.command("verify")
-@click.argument("names", metavar="[NAME]...", nargs=-1)
+def _row(receipt: Receipt) -> Sequence[str]:
+    package = receipt.package
+    archs = " ".join([";".join(package.archs), *(["(partly unproven)"] if package.unproven else [])]).strip()
+    return package.name, package.version, size_text(receipt.size), f"{package.gpu} {package.toolkit}", archs
+
+
+def _fields(package: Package) -> dict[str, Any]:
+    """What an older receipt does not say is null."""
+    fields = {name: getattr(package, name) for name in ("name", "version", "key", "archs", "unproven")}
+    source = next(iter(package.source_files), None)
+    digest = (
+        {"source_commit": source.commit} if source and source.commit else {"source_sha256": source and source.sha256}
+    )
+    return fields | {"license": package.license or None, "source_url": source and source.url, **digest}
+
+
+def _list_outdated(session: Session, packages: Sequence[Package], *, as_json: bool) -> None:
+    from ..engine.upgrade import outdated
+
+    found = outdated(session, packages)
+    if as_json:
+        rows = [_fields(p) | {"newest_pinned": n.pinned, "newest_on_index": n.on_index} for p, n in found]
+        print_json(prefix=session.prefix.root, packages=rows)
+    elif found:
+        lines = ((p.name, p.version, n.pinned or "-", n.on_index or "-") for p, n in found)
+        click.echo(table([("package", "installed", "newest pinned", "newest on the index"), *lines]))
+    else:
+        session.reporter.note(f"Nothing in {session.prefix.root} is outdated.")
+
+
+@click.command("freeze")
 @common.prefix_flag
 @common.base_flags
-def verify(names: tuple[str, ...], **given: Any) -> None:
-    """Check installed files against their receipts, and that they load."""
+def freeze(**given: Any) -> None:
+    """Print a buildkit.toml that makes the prefix again."""
+    from ..engine.freeze import freeze
+
     session = common.open_session(given)
-    prefix = session.prefix
-    receipts = prefix.receipts()
-    findings = prefix.damaged_receipts()
-    if not receipts and not findings and not prefix.root.is_dir():
-        raise Refused(f"there is no prefix at {prefix.root}", hints=["name it with --prefix"])
-    rows, damaged = [], sorted(prefix.lost())
-    for name in [canonical_name(name) for name in names] or sorted(receipts):
-        if name in damaged:
-            continue
-        if name not in receipts:
-            raise Refused(f"{name} is not installed in {prefix.root}", hints=suggest(name, receipts))
-        receipt = receipts[name]
-        found = [*prefix.damage(receipt, deep=True), *load_damage(session, name, receipts)]
-        findings += (f"{name}: {line}" for line in found)
-        damaged += [name] if found else []
-        unproven = "".join(f"; unproven: {text}" for text in receipt.package.unproven)
-        state = f"{len(found)} damaged" if found else "all as installed"
-        rows.append((name, receipt.package.version, f"{len(receipt.entries)} files, {state}{unproven}"))
-    click.echo(table(rows) or f"Nothing is installed in {prefix.root}.")
-    if findings:
-        hint = f"run the command that installed {', '.join(damaged) or 'it'} again with --force: it repairs the files"
-        raise BuildkitError(f"the prefix {prefix.root} is damaged", details=findings, hints=[hint])
+    click.echo(freeze(session, common.installed(session)), nl=False)
+
+
+@click.command("sbom")
+@common.prefix_flag
+@common.base_flags
+def sbom(**given: Any) -> None:
+    """Print what a prefix holds as CycloneDX JSON."""
+    from ..prefix.sbom import bill_of_materials
+
+    session = common.open_session(given)
+    receipts = common.installed(session)
+    if silent := [name for name, r in sorted(receipts.items()) if not (r.package.source_files or r.package.license)]:
+        session.reporter.warn(f"an older buildkit recorded no source and no licence for {', '.join(silent)}")
+    click.echo(json.dumps(bill_of_materials(session.prefix.root, receipts), indent=2))
 
 
 @click.command("uninstall")
@@ -78,5 +98,7 @@ def verify(names: tuple[str, ...], **given: Any) -> None:
 @common.base_flags
 def uninstall(names: tuple[str, ...], force: bool, **given: Any) -> None:
     """Remove packages, and the dependencies that came only for them."""
+    from ..engine.remove import uninstall
+
     session = common.open_session(given)
-    click.echo(f"Removed {', '.join(remove.uninstall(session, names, force=force))} from {session.prefix.root}.")
+    click.echo(f"Removed {', '.join(uninstall(session, names, force=force))} from {session.prefix.root}.")

@@ -19,9 +19,15 @@ from .output import print_error
 
 _COMMANDS = {
     "install": "install",
+    "upgrade": "install:upgrade",
     "uninstall": "installed:uninstall",
     "list": "installed:listing",
-    "verify": "installed:verify",
+    "verify": "verify",
+    "history": "history:history",
+    "rollback": "history:rollback",
+    "freeze": "installed:freeze",
+    "sbom": "installed:sbom",
+    "export": "export:export",
     "env": "use:env",
     "run": "use:run",
     "shell": "shell",

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import signal
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import click
@@ -14,31 +16,42 @@ from ..prefix.env import FORMATS, render, variables
 from ..prefix.prefix import Receipt
 from . import common
 
+_preload_flags = common.flags(
+    click.option("--preload", is_flag=True, help="Make the prefix's libraries win over those that came with torch."),
+    click.option("--python", metavar="EXE", help="The Python whose torch --preload is for."),
+)
+
 
 @click.command("env")
 @click.option(
     "--format", "form", type=click.Choice(list(FORMATS), case_sensitive=False), default="sh", show_default=True
 )
+@_preload_flags
 @common.prefix_flag
 @common.base_flags
-def env(form: str, **given: Any) -> None:
+def env(form: str, preload: bool, **given: Any) -> None:
     """Print the variables that make a prefix usable.
 
     \b
       eval "$(buildkit env)"
     """
     session = common.open_session(given)
-    click.echo(render(session.prefix.root, _receipts(session), form, os.environ).rstrip("\n"))
+    receipts = common.installed(session)
+    libraries = _libraries(session, receipts) if preload else []
+    click.echo(render(session.prefix.root, receipts, form, os.environ, preload=libraries).rstrip("\n"))
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
 @click.argument("argv", metavar="-- COMMAND [ARG]...", nargs=-1, required=True, type=click.UNPROCESSED)
+@_preload_flags
 @common.prefix_flag
 @common.base_flags
-def run(argv: tuple[str, ...], **given: Any) -> None:
+def run(argv: tuple[str, ...], preload: bool, **given: Any) -> None:
     """Run a command with those variables set."""
     session = common.open_session(given)
-    environ = {**os.environ, **variables(session.prefix.root, _receipts(session), os.environ)}
+    receipts = common.installed(session)
+    libraries = _libraries(session, receipts, argv[0]) if preload else []
+    environ = {**os.environ, **variables(session.prefix.root, receipts, os.environ, preload=libraries)}
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the command would inherit that
         signal.signal(number, signal.SIG_DFL)
     try:
@@ -50,10 +63,7 @@ def run(argv: tuple[str, ...], **given: Any) -> None:
         ) from error
 
 
-def _receipts(session: Session) -> dict[str, Receipt]:
-    receipts = session.prefix.receipts()
-    if not receipts:
-        raise Refused(
-            f"nothing is installed in {session.prefix.root}", hints=["name the prefix with --prefix or BUILDKIT_PREFIX"]
-        )
-    return receipts
+def _libraries(session: Session, receipts: Mapping[str, Receipt], command: str = "") -> list[Path]:
+    from ..engine.preload import libraries_to_preload
+
+    return libraries_to_preload(session, receipts, command)

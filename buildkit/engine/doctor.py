@@ -11,6 +11,7 @@ import msgspec
 from ..host import resources
 from ..host.mounts import noexec_mount
 from ..host.tools import bundled_tool
+from ..host.torch import loaded_libraries
 from ..model.amounts import size_text
 from ..model.errors import BuildkitError
 from ..model.recipe import Role
@@ -19,7 +20,10 @@ from ..model.version import Version
 from ..toolchain.cuda import has_part
 from ..toolchain.installed import PLATFORMS
 from .landing import load_damage
+from .preload import prefix_libraries
 from .session import Session
+
+_GPU_LIBRARY = re.compile(r"lib(cu(?!rl)|nv|nccl|magma|hip|roc|rccl|amdhip|aotriton|MIOpen)")
 
 
 class Finding(msgspec.Struct, frozen=True):
@@ -147,6 +151,23 @@ def _python(session: Session) -> Iterator[Finding]:
                 text = f"the prefix has {name} {package.version}, but torch pins {requirement}"
                 text += f": `buildkit install {name}=={version}{flag}`"
                 yield Finding("torch", text, problem=True)
+    yield from _loaded(session, python.executable)
+
+
+def _loaded(session: Session, python: str) -> Iterator[Finding]:
+    """Name the file of each GPU library, and of each that the prefix has too."""
+    try:
+        files = loaded_libraries(python, session.settings.environ)
+    except BuildkitError as error:
+        yield Finding("torch", error.message)
+        return
+    ours = {name.partition(".so")[0] for name in prefix_libraries(session.prefix.receipts())}
+    for file in sorted(files, key=lambda file: file.name):
+        stem = file.name.partition(".so")[0]
+        if stem in ours and not file.is_relative_to(session.prefix.root.resolve()):
+            yield Finding("torch loads", f"{file}, not the prefix's: see --preload")
+        elif stem in ours or _GPU_LIBRARY.match(stem):
+            yield Finding("torch loads", str(file))
 
 
 def _nvidia_pins(torch: Torch) -> dict[str, tuple[str, str]]:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import copy
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from contextlib import contextmanager
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -19,6 +18,8 @@ from ..store.store import Artifact, DamagedArtifact
 from .landing import DoesNotLoad, check_loads, check_provides, check_vendors_glibc, load_damage
 from .python_env import install_wheels, to_replace, unwritable_pythons
 from .remove import orphans
+from .requests import recorded_request
+from .run_paths import with_run_paths, wrong_run_paths
 from .schedule import Schedule, arch_mismatches, make_schedule
 from .session import Session
 
@@ -85,8 +86,6 @@ def _damage(session: Session, plan: Plan, receipts: Mapping[str, Receipt], *, de
     for step in kept if deep else ():
         damage[step.name] += load_damage(session, step.name, receipts)
     if deep or any(step.outside != receipts[step.name].usage.outside for step in buildable(kept)):
-        from .run_paths import wrong_run_paths
-
         entries = {name: receipt.entries for name, receipt in receipts.items()}
         for step in kept:
             wrong = wrong_run_paths(step, session.prefix.root, entries)
@@ -108,7 +107,7 @@ def install(session: Session, request: Request, first: Preview) -> Installed:
                     current, unloadable = preview(source, request) if unloadable else current, []
                     artifacts, executed = _gather(source, request, current, taken)
                 summary = executed or summary
-                if done := _commit(session, current, artifacts, force=request.force):
+                if done := _commit(session, current, artifacts, request):
                     break
             except DamagedArtifact as damaged:
                 session.discard(damaged)
@@ -160,7 +159,7 @@ def _without(session: Session, artifacts: Sequence[Artifact]) -> Iterator[Sessio
         yield local
 
 
-def _commit(session: Session, found: Preview, artifacts: Mapping[Step, Artifact], *, force: bool) -> Installed | None:
+def _commit(session: Session, found: Preview, artifacts: Mapping[Step, Artifact], request: Request) -> Installed | None:
     """Change the prefix and the Python environment together. None says that the prefix is not what was planned for."""
     prefix, plan = session.prefix, found.schedule.plan
     wheels_installed: dict[str, list[str]] = {}
@@ -173,7 +172,8 @@ def _commit(session: Session, found: Preview, artifacts: Mapping[Step, Artifact]
             wheels_installed.update(handed)
             yield
 
-    usages = {step: _usage(step, step.name in plan.named, found.receipts.get(step.name)) for step in plan.installed}
+    named = () if request.upgrade else plan.named
+    usages = {step: _usage(step, step.name in named, found.receipts.get(step.name)) for step in plan.installed}
     changes = found.changes
     kept = {step.name: usage for step, usage in usages.items() if step not in changes}
     update = {name: usage for name, usage in kept.items() if usage != found.receipts[name].usage}
@@ -187,7 +187,7 @@ def _commit(session: Session, found: Preview, artifacts: Mapping[Step, Artifact]
     )
     for step in changes:
         check_provides(step, artifacts[step].root, artifacts[step].manifest.entries)
-    with _patched(found, artifacts) as patched, prefix.locked():
+    with with_run_paths({step: artifacts[step] for step in changes}, found.receipts) as patched, prefix.locked():
         if _state(prefix.receipts()) != _state(found.receipts):
             return None
         after = {name: (receipt.usage, receipt.package.requires) for name, receipt in found.receipts.items()}
@@ -197,25 +197,11 @@ def _commit(session: Session, found: Preview, artifacts: Mapping[Step, Artifact]
         for step in changes:
             if step.name in found.damage:
                 session.reporter.note(f"repairing {step.name}: {', '.join(found.damage[step.name][:3])}")
-        install = [(_as_asked(artifacts[step], step), usages[step]) for step in changes]
-        prefix.commit(install=install, update=update, remove=removed, force=force, patched=patched, check=check)
+        install = [
+            (_as_asked(artifacts[step], step, recorded_request(session, plan, step)), usages[step]) for step in changes
+        ]
+        prefix.commit(install=install, update=update, remove=removed, force=request.force, patched=patched, check=check)
         return Installed(found.schedule, prefix.receipts(), removed, wheels_installed)
-
-
-@contextmanager
-def _patched(found: Preview, artifacts: Mapping[Step, Artifact]) -> Iterator[dict[str, Artifact]]:
-    """Yield, by package, copies of the files whose run paths do not fit this machine."""
-    patched = {}
-    entries = {name: receipt.entries for name, receipt in found.receipts.items()}
-    entries |= {step.name: artifacts[step].manifest.entries for step in found.changes}
-    with ExitStack() as folders:
-        for step in (step for step in found.changes if step.requires or step.outside):
-            from .run_paths import patch_copies, wrong_run_paths
-
-            if wanted := wrong_run_paths(step, artifacts[step].root, entries):
-                folder = folders.enter_context(tempfile.TemporaryDirectory(prefix="buildkit-"))
-                patched[step.name] = patch_copies(artifacts[step], wanted, Path(folder))
-        yield patched
 
 
 def _state(receipts: Mapping[str, Receipt]) -> dict[str, tuple[str, Usage]]:
@@ -234,10 +220,11 @@ def _usage(step: Step, named: bool, before: Receipt | None) -> Usage:
     )
 
 
-def _as_asked(artifact: Artifact, step: Buildable) -> Artifact:
+def _as_asked(artifact: Artifact, step: Buildable, request: dict[str, Any]) -> Artifact:
     """A vendor's artifact serves every arch list, and no key holds `provides`: the receipt has this request's."""
     provides = step.provides
     package = replace(artifact.manifest.package, archs=step.archs, env=dict(provides.env), needs=list(provides.needs))
+    package = replace(package, license=step.license, request=request)
     if step.spec.prebuilt and step.archs != artifact.manifest.package.archs:  # what was said of other archs
         doubted = [] if package.found_archs else step.archs
         package = replace(package, notes=[], unproven_archs=doubted if package.unproven_archs else [])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -33,10 +33,14 @@ def lock_project(session: Session, request: Request, *, update: bool) -> tuple[P
     names = {session.settings.project.requirement(text).name for text in specs}
     if before is None or (update and not names):
         before = Lock(schema=1)
+    locked_names = {package.name for package in before.packages}
     if update:
         others = (p for p in before.packages if p.name not in names and p.name.partition("-tools-")[0] not in names)
         before = replace(before, packages=list(others))
     session = _with_locked_target(session, before, path)
+    if update and names and before.requested:
+        specs = _with_the_others(session, specs, before, locked_names)
+        request = replace(request, specs=specs)
 
     with session.store.in_use(), session.fetcher() as fetcher:
         plan = _plan(session, request, before, fetcher, names)
@@ -52,6 +56,17 @@ def lock_project(session: Session, request: Request, *, update: bool) -> tuple[P
             lock = merged(before, lock, requested=requested, side_by_side=compilers)
     write_lock(path, lock)
     return path, lock
+
+
+def _with_the_others(session: Session, specs: Sequence[str], before: Lock, locked: Collection[str]) -> list[str]:
+    """Plan all that was locked, since it bounds what is updated. A bare name keeps the range that it has there."""
+    project = session.settings.project
+    session.adopt(project.packages, before)
+    listed = {need.name: need for need in map(Requirement.parse, before.requested)}
+    if project.packages:
+        listed = {need.name: need for need in map(project.requirement, project.packages) if need.name in listed}
+    typed = [need for need in map(project.requirement, specs) if need.versions or need.name not in locked]
+    return list(map(str, (listed | {need.name: need for need in typed}).values()))
 
 
 def _with_locked_target(session: Session, before: Lock, path: Path) -> Session:

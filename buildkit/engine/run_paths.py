@@ -9,7 +9,9 @@ from __future__ import annotations
 import os
 import re
 import subprocess
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -17,14 +19,55 @@ from msgspec.structs import replace
 from ..host.linkage import Linkage
 from ..model.digests import file_digest
 from ..model.errors import BuildkitError
-from ..model.plan import Step, closure, outside_libraries
-from ..model.records import Entry
+from ..model.plan import Kept, Step, closure, outside_libraries
+from ..model.recipe import Role, Spec
+from ..model.records import Entry, Package, Usage
+from ..model.target import Toolkit
+from ..model.version import Requirement, Version
 from ..prefix.loading import linked_files
+from ..prefix.receipt import Receipt
 from ..store.artifact import Artifact
 from ..store.files import check_file
+from ..toolchain.installed import PLATFORMS
 
 _ORIGIN = re.compile(r"\$(ORIGIN|\{ORIGIN\})(?=/|$)")
 _SYSTEM_FOLDER = re.compile(r"(/usr)?/lib(64|/\w+-linux-gnu)?")
+
+
+@contextmanager
+def with_run_paths(arriving: Mapping[Step, Artifact], staying: Mapping[str, Receipt]) -> Iterator[dict[str, Artifact]]:
+    """Yield, by package, copies of the files whose run paths do not fit this machine."""
+    patched = {}
+    entries = {name: receipt.entries for name, receipt in staying.items()}
+    entries |= {step.name: artifact.manifest.entries for step, artifact in arriving.items()}
+    with ExitStack() as folders:
+        for step, artifact in arriving.items():
+            if wanted := wrong_run_paths(step, artifact.root, entries):
+                folder = folders.enter_context(tempfile.TemporaryDirectory(prefix="buildkit-"))
+                patched[step.name] = patch_copies(artifact, wanted, Path(folder))
+        yield patched
+
+
+def recorded_steps(packages: Mapping[str, tuple[Package, Usage]]) -> dict[str, Step]:
+    """Join packages as a plan would, from their records alone."""
+    steps: dict[str, Step] = {}
+    requires: dict[str, list[Step]] = {name: [] for name in packages}
+    for name, (package, usage) in packages.items():
+        outside = {key: Path(root) for key, root in usage.outside.items()}
+        toolkit = next((Toolkit(gpu, outside.pop(gpu), Version("")) for gpu in PLATFORMS if gpu in outside), None)
+        steps[name] = Kept(
+            spec=Spec(name=name, version=Version(package.version)),
+            inputs=package.inputs,
+            key=package.key,
+            role=Role.PACKAGE,
+            requirements=package.requires,
+            requires=requires[name],
+            externals=outside,
+            toolkit=toolkit,
+        )
+    for name, (package, _) in packages.items():
+        requires[name] += (steps[need.name] for need in map(Requirement.parse, package.requires) if need.name in steps)
+    return steps
 
 
 def wrong_run_paths(step: Step, root: Path, entries: Mapping[str, Sequence[Entry]]) -> dict[str, Linkage]:

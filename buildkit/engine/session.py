@@ -16,6 +16,7 @@ from ..model.errors import BuildkitError, Refused, suggest
 from ..model.plan import Action, Plan, Request, Step, buildable
 from ..model.records import Package
 from ..model.report import Reporter
+from ..prefix.history import History
 from ..prefix.prefix import Prefix
 from ..registry import Registry
 from ..resolve.context import Context
@@ -37,7 +38,9 @@ if TYPE_CHECKING:
 
 
 class Session:
-    def __init__(self, settings: Settings, reporter: Reporter) -> None:
+    def __init__(self, settings: Settings, reporter: Reporter, command: str = "buildkit") -> None:
+        """`command` is what the prefix's history will say of this run."""
+        self.command = command
         self.settings = settings
         self.reporter = reporter
         self.machine = Machine(settings)
@@ -45,7 +48,8 @@ class Session:
         self._lost: Counter[str] = Counter()
         self._policy = RunPolicy(settings)
         self.store = Store(settings.cache_dir, reporter, self._policy)
-        self.prefix = Prefix(settings.prefix, reporter)
+        self.history = History(settings.prefix, settings.cache_dir, command)
+        self.prefix = Prefix(settings.prefix, reporter, self.history)
         self._discarded: set[str] = set()
         while settings.warnings:  # once, though a run may make several sessions
             reporter.warn(settings.warnings.pop(0))
@@ -102,7 +106,7 @@ class Session:
 
     def with_settings(self, settings: Settings) -> Session:
         """Return a session with the same recipes."""
-        other = Session(settings, self.reporter)
+        other = Session(settings, self.reporter, self.command)
         other.registry = self.registry
         if "direct" in vars(self):
             other.direct = self.direct

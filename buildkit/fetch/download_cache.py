@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from ..drafts import replacing
 from ..model.report import Reporter
 
 
@@ -17,6 +18,7 @@ class DownloadCache:
     def __init__(self, folder: Path, *, spare: Path, reporter: Reporter) -> None:
         """`spare` is a private folder, not yet made, that stands in for this run if `folder` cannot be written."""
         self._folder = folder
+        self._notes = folder.with_name("lookups")
         self._spare = spare
         self._reporter = reporter
 
@@ -33,6 +35,18 @@ class DownloadCache:
         if path.parent in (self._folder, self._spare):
             with suppress(OSError):
                 path.unlink()
+
+    def note(self, name: str, text: str) -> None:
+        """Keep a word about a file for later runs, if the cache can be written."""
+        with suppress(OSError):
+            self._notes.mkdir(exist_ok=True)
+            with replacing(self._notes / name) as draft:
+                draft.write_text(text)
+
+    def noted(self, name: str) -> str:
+        with suppress(OSError):
+            return (self._notes / name).read_text(errors="replace")
+        return ""
 
     @contextmanager
     def writing(self, name: str, *, what: str) -> Iterator[Path]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..model.digests import file_digest
+from ..model.digests import file_digest, text_digest
 from ..model.errors import BuildkitError, FetchError
 from ..model.pins import Archive
 from ..model.plugin_types import Origin
@@ -56,6 +56,11 @@ class Downloads:
             self._cache.drop(path)
         return self.download(archive.urls, sha256=archive.sha256, tried=damaged)
 
+    def source_of(self, archive: Archive) -> str:
+        """Return the one of its URLs that gave the file, in this run or an earlier one."""
+        known = self._cache.noted(archive.sha256) if len(archive.urls) > 1 else ""
+        return next((url for url in archive.urls if text_digest(url) == known), archive.urls[0])
+
     def download(self, urls: Sequence[str], *, sha256: str | None, tried: Sequence[str] = ()) -> Path:
         """Return the file in the cache, where its name is its digest."""
         name = shown_name(urls)
@@ -66,7 +71,11 @@ class Downloads:
         with self._cache.writing(sha256 or "unpinned", what=f"the download of {name}") as part:
             if sha256 and _holds(part.with_name(sha256), sha256):
                 return part.with_name(sha256)  # another run got it while we waited
-            if found := self._first(routes.usable, part, name=name, sha256=sha256, failures=failures):
+            if answer := self._first(routes.usable, part, name=name, sha256=sha256, failures=failures):
+                found, route = answer
+                if len(urls) > 1:
+                    gave = (url for url in urls if route in self._context.policy.routes([url]).usable)
+                    self._cache.note(found, text_digest(next(gave)))  # a URL may hold a password
                 reporter = self._context.reporter
                 for url, failure in failures:
                     say = reporter.warn if isinstance(failure, WrongContent) else reporter.debug
@@ -85,7 +94,7 @@ class Downloads:
         name: str,
         sha256: str | None,
         failures: list[tuple[str, RouteFailure]],
-    ) -> str | None:
+    ) -> tuple[str, Route] | None:
         from .transfer import Transfer
 
         with self._context.reporter.task(f"fetching {name}", in_bytes=True) as task:
@@ -93,7 +102,7 @@ class Downloads:
             for route in routes:
                 if not route.origin and (path := local_path(route.url)):
                     try:
-                        return transfer.copy(path)
+                        return transfer.copy(path), route
                     except RouteFailure as failure:
                         failures.append((printable(route.url), failure))
                         continue
@@ -104,7 +113,7 @@ class Downloads:
                         if self._context.stop.is_set():
                             raise Cancelled
                         try:
-                            return transfer.get(url, session)
+                            return transfer.get(url, session), route
                         except RouteFailure as failure:
                             failures.append((printable(url), failure))
         return None

@@ -39,6 +39,8 @@ class Fetched(msgspec.Struct, frozen=True, kw_only=True):
 
     source: Source
     files: list[tuple[Archive, Path]]
+    urls: list[str]
+    """For each of the files, the URL that gave it."""
     pack: Path | None
     limits: Limits
 
@@ -194,7 +196,8 @@ class Fetcher:
         paths = self._together(jobs)
         pack = paths.pop() if source.git else None
         files = list(zip(source.archives, paths, strict=True))
-        return Fetched(source=source, files=files, pack=pack, limits=self._context.limits)
+        urls = list(map(self._downloads.source_of, source.archives))
+        return Fetched(source=source, files=files, urls=urls, pack=pack, limits=self._context.limits)
 
     def _together(self, jobs: Sequence[Callable[[], Path]]) -> list[Path]:
         """Run jobs side by side. One that waits for a silent server is not waited for once the run is cancelled."""

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..model.amounts import GIB
+from ..model.build_tree import CONDA_LICENSES
 from ..model.errors import FetchError
 from ..model.pins import Archive
 from .entries import UNREADABLE, BadArchive, Member, conda_payload, is_zip, tar_entries, zip_entries
@@ -45,6 +46,10 @@ def _lay(archive: Archive, path: Path, tree: Extraction, limits: Limits) -> list
         top = Path(aside)
         is_conda = _extract(path, Extraction(top, limits), limits)
         if is_conda or (archive.filename.endswith(".tar.bz2") and (top / "info/index.json").is_file()):
+            if (licenses := top / "info/licenses").is_dir() and not (
+                licenses.is_symlink() or licenses.parent.is_symlink()
+            ):
+                licenses.rename(Extraction(top, limits).vacate((CONDA_LICENSES, archive.filename.rsplit("-", 2)[0])))
             shutil.rmtree(top / "info", ignore_errors=True)
         elif not archive.filename.endswith(".whl"):
             top = _top_folder(top)
@@ -65,9 +70,19 @@ def _extract(path: Path, tree: Extraction, limits: Limits) -> bool:
             if payload := conda_payload(archive):
                 with archive.open(payload) as inner:
                     _write(tar_entries(inner, limits), tree, packed_bytes, limits)
+                _write(_conda_licenses(archive, payload, limits), tree, packed_bytes, limits)
             else:
                 _write(zip_entries(archive, limits), tree, packed_bytes, limits)
             return payload is not None
+
+
+def _conda_licenses(archive: zipfile.ZipFile, payload: str, limits: Limits) -> Iterator[Member]:
+    """Some packages have them in the payload, and others in the archive of metadata beside it."""
+    if (info := payload.replace("pkg-", "info-", 1)) in archive.namelist():
+        with archive.open(info) as inner:
+            for member in tar_entries(inner, limits):
+                if member.kind == "file" and member.name.startswith("info/licenses/"):
+                    yield member
 
 
 def _write(entries: Iterable[Member], tree: Extraction, packed_bytes: int, limits: Limits) -> None:

@@ -58,9 +58,15 @@ def lines_of(process: subprocess.Popen[bytes], pipe: int) -> Iterator[str]:
 
 def show_progress(line: str, task: Task) -> None:
     if step := _STEP.match(line):
-        task.update(done=int(step[1]), total=int(step[2]), detail=step[3][:120])
+        task.update(done=int(step[1]), total=int(step[2]), detail=_shortened(step[3]))
     elif action := _ACTION.match(line):
         task.update(detail=" ".join(action[0].split())[:120])
+
+
+def _shortened(text: str) -> str:
+    """Of a compiler's whole command, which torch's builds print, keep the source."""
+    source = re.search(r" -c (?:\S*/)?([^\s/]+\.\w+)", text)
+    return f"Compiling {source[1]}" if source else text[:120]
 
 
 def _plain(line: bytes) -> str:

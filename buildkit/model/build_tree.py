@@ -12,6 +12,8 @@ TREE_MARK = ".buildkit-tree"
 """The file by which buildkit knows a tree as its own."""
 BUILD_WHEELS = "share/build-requires"
 """Where among its dependencies a build finds the wheels of the Python packages that it requires."""
+CONDA_LICENSES = ".licenses"
+"""The folder of a source that has the licence texts of its conda packages, which lie outside what those install."""
 PROGRAMS_ON_PATH = ("cmake", "ninja", "patchelf")
 """Every build gets buildkit's own."""
 

@@ -129,6 +129,8 @@ class Release(Table, frozen=True, kw_only=True):
 
     version: str
     aliases: list[str] = []
+    license: str = ""
+    """Where it is not that of the pins as a whole."""
     built: str = ""
     """On what the real upstream files were built or installed, and passed the proof. Empty if they never were."""
     sources: list[Source] = msgspec.field(default_factory=list, name="source")

@@ -30,6 +30,8 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     force: bool = False
     push: bool = False
     no_build: bool = False
+    upgrade: bool = False
+    """Take the newest releases, each with the options and archs that the prefix has it with."""
 
 
 class Target(msgspec.Struct, frozen=True, kw_only=True):
@@ -109,6 +111,7 @@ class Buildable(Step, frozen=True, kw_only=True, eq=False):
     folder_digest: str
     """Of a `path` source, as it was planned."""
     exclude: Sequence[str]
+    license: str
     patches: Sequence[tuple[Path, str]]
     """Each with its digest."""
     system: Sequence[SystemNeed]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -10,6 +10,8 @@ from .pins import OptionValue
 
 PREFIX_PLACEHOLDER = "@BUILDKIT_PREFIX@"
 """Stands for the prefix in the stored copy of a file that is rewritten on install."""
+RUNTIME_COPY = {"export": "runtime"}
+"""Joins the inputs of a package that `export --runtime` copied, so that no install takes it for the whole."""
 
 
 class Entry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -29,6 +31,23 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     def mode(self) -> int:
         """The permission bits of a file, wherever it is written."""
         return (0o755 if self.executable else 0o644) & (0o700 if self.private else 0o777)
+
+
+class SourceFile(msgspec.Struct, frozen=True, omit_defaults=True):
+    """An archive, a folder or a commit that a build started from."""
+
+    url: str
+    """Where it came from, without credentials. A registry's file has the form of its origin, as in `pypi:NAME/FILE`."""
+    sha256: str = ""
+    commit: str = ""
+
+
+class StaticPart(msgspec.Struct, frozen=True):
+    """A static library of another package whose code was linked in."""
+
+    library: str
+    package: str
+    version: str
 
 
 class Package(msgspec.Struct, frozen=True, kw_only=True):
@@ -64,6 +83,21 @@ class Package(msgspec.Struct, frozen=True, kw_only=True):
     env: dict[str, str] = {}
     wheels: list[str] = []
     """The paths of its wheels."""
+    license: str = ""
+    """An SPDX expression."""
+    source_files: list[SourceFile] = []
+    """Those that were really used, the main one first."""
+    patches: dict[str, str] = {}
+    """The sha256 of each, by its file's name."""
+    compilers: dict[str, str] = {}
+    """The version of each, as in `{"gcc": "12.2.0", "nvcc": "12.8.93"}`."""
+    static_parts: list[StaticPart] = []
+    request: dict[str, Any] = {}
+    """Only in a receipt: the settings and tables of buildkit.toml that it was installed with."""
+
+    @property
+    def is_runtime_copy(self) -> bool:
+        return RUNTIME_COPY.items() <= self.inputs.items()
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):

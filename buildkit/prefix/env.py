@@ -43,14 +43,23 @@ class _Environment(msgspec.Struct):
         return {name: ":".join(dict.fromkeys(filter(None, folders))) for name, folders in lists.items()} | self.values
 
 
-def variables(prefix: Path, receipts: Receipts, current: Mapping[str, str]) -> dict[str, str]:
+def variables(
+    prefix: Path, receipts: Receipts, current: Mapping[str, str], *, preload: Sequence[Path] = ()
+) -> dict[str, str]:
     """Return the variables to set on top of `current`."""
-    return _environment(prefix, receipts).over({"PATH": os.defpath, **current})
+    return _environment(prefix, receipts, preload).over({"PATH": os.defpath, **current})
 
 
-def render(prefix: Path, receipts: Receipts, format: str, current: Mapping[str, str] | None = None) -> str:
+def render(
+    prefix: Path,
+    receipts: Receipts,
+    format: str,
+    current: Mapping[str, str] | None = None,
+    *,
+    preload: Sequence[Path] = (),
+) -> str:
     """Return the variables as text. Only `github` and `json`, which cannot refer to a variable, read `current`."""
-    environment = _environment(prefix, receipts)
+    environment = _environment(prefix, receipts, preload)
     if format in _SCRIPTS:
         lines = _SCRIPTS[format](environment)
     elif format in _VALUES:
@@ -60,7 +69,7 @@ def render(prefix: Path, receipts: Receipts, format: str, current: Mapping[str, 
     return "".join(f"{line}\n" for line in lines)
 
 
-def _environment(prefix: Path, receipts: Receipts) -> _Environment:
+def _environment(prefix: Path, receipts: Receipts, preload: Sequence[Path]) -> _Environment:
     installed = list(receipts.values() if isinstance(receipts, Mapping) else receipts)
     outside = [(name, Path(folder)) for receipt in installed for name, folder in receipt.usage.outside.items()]
     # Naming /usr would put the system's programs and headers before those of a virtual environment or a compiler.
@@ -80,7 +89,7 @@ def _environment(prefix: Path, receipts: Receipts) -> _Environment:
         ]
         if distinct := {os.path.realpath(folder): folder for folder in reversed(found)}:
             paths[name] = [str(folder) for folder in found if folder in distinct.values()]
-    paths |= toolkit_headers_last(paths.pop("CPATH"))
+    paths |= toolkit_headers_last(paths.pop("CPATH")) | {"LD_PRELOAD": list(map(str, preload))}
     paths = {name: folders for name, folders in paths.items() if folders}
 
     values = {}
@@ -161,8 +170,20 @@ def _modulefile(environment: _Environment) -> Iterable[str]:
                 is_lmod = '[info exists env(ModuleTool)] && $env(ModuleTool) eq "Lmod"'
                 line = f"if {{{is_lmod}}} {{{for_lmod}}} else {{{line}}}"
             yield line
+    # Only pushenv gives a variable its old value back on unloading. Environment Modules has it from 5.1 on.
+    yield 'set assign [expr {[llength [info commands pushenv]] ? "pushenv" : "setenv"}]'
     for name, value in environment.values.items():
-        yield f"setenv {name} {quote(value)}"
+        yield f"$assign {name} {quote(value)}"
+
+
+def _lua(environment: _Environment) -> Iterable[str]:
+    def quote(text: str) -> str:
+        return '"' + re.sub(r'["\\]', r"\\\g<0>", text) + '"'
+
+    for name, folders in environment.paths.items():
+        yield from (f'prepend_path("{name}", {quote(folder)})' for folder in reversed(folders))
+    for name, value in environment.values.items():
+        yield f'pushenv("{name}", {quote(value)})'
 
 
 def _github(values: Mapping[str, str]) -> Iterable[str]:
@@ -182,6 +203,7 @@ _SCRIPTS: Mapping[str, Callable[[_Environment], Iterable[str]]] = {
     "fish": _fish,
     "docker": _docker,
     "modulefile": _modulefile,
+    "lua": _lua,
 }
 _VALUES: Mapping[str, Callable[[Mapping[str, str]], Iterable[str]]] = {"github": _github, "json": _json}
 FORMATS = (*_SCRIPTS, *_VALUES)

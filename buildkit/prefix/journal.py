@@ -27,6 +27,7 @@ from ..model.report import Reporter
 from ..store.artifact import OWN_FOLDER, check_paths
 from ..store.checksummed import Unreadable, encode_record, read_record
 from ..store.files import new_file, remove_tree, write_all
+from .history import HISTORY
 from .layout import Layout
 from .ldconfig import refresh_loader_cache
 from .receipt import package_names
@@ -206,7 +207,7 @@ def _read(path: Path) -> Journal:
     try:
         journal = read_record(path, Journal)
         moved = [*journal.leaving, *journal.arriving]
-        files = [file for file in moved if not _is_receipt(file)]
+        files = [file for file in moved if file != HISTORY and not _is_receipt(file)]
         check_paths([*files, *journal.displaced, *journal.saved, *journal.restored, *journal.folders])
         if not journal.token.isalnum():
             raise Unreadable("its token is not a word")

@@ -11,12 +11,14 @@ from functools import partial
 from pathlib import Path
 
 from ..locks import lock, try_lock
-from ..model.errors import BuildkitError, Refused
+from ..model.errors import BuildkitError, Refused, suggest
 from ..model.records import Entry, Usage
 from ..model.report import Reporter
+from ..model.version import canonical_name
 from ..store.artifact import OWN_FOLDER, Artifact
 from ..store.files import CHUNK_BYTES, make_folder
 from ..threads import side_by_side
+from .history import History
 from .journal import DONE, MOVING, STATES, settle
 from .layout import Layout
 from .receipt import Receipt, Receipts, difference, package_names, read_receipts, receipt_paths, untouched_times
@@ -32,8 +34,9 @@ _WAYS_OUT: Mapping[int | None, str] = {
 
 
 class Prefix:
-    def __init__(self, root: Path, reporter: Reporter) -> None:
+    def __init__(self, root: Path, reporter: Reporter, history: History | None = None) -> None:
         self.root = root.absolute()
+        self._history = history
         self._own = self.root / OWN_FOLDER
         self._reporter = reporter
         self._thread = threading.RLock()
@@ -44,6 +47,15 @@ class Prefix:
     def receipts(self) -> dict[str, Receipt]:
         """Return what is installed, after finishing or undoing what a killed run left."""
         return self._read().receipts
+
+    def named(self, names: Iterable[str]) -> list[str]:
+        """Return the names that a user typed as packages have them, if all are installed."""
+        installed = self._last or self._read()
+        names = list(dict.fromkeys(canonical_name(part) for name in names for part in name.replace(",", " ").split()))
+        for name in names:
+            if name not in (*installed.receipts, *installed.lost):
+                raise Refused(f"{name} is not installed in {self.root}", hints=suggest(name, installed.receipts))
+        return names
 
     def damaged_receipts(self) -> list[str]:
         """Name each copy of a receipt that could not be read when the receipts were last read, and why."""
@@ -171,7 +183,15 @@ class Prefix:
                 )
             try:
                 changes = transact(
-                    self.root, installed, install, remove, update, force=force, patched=patched, check=check
+                    self.root,
+                    installed,
+                    install,
+                    remove,
+                    update,
+                    force=force,
+                    patched=patched,
+                    check=check,
+                    history=self._history,
                 )
             except BaseException as error:
                 done = os.path.lexists(self._own / DONE)

@@ -33,6 +33,10 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
     entries: list[Entry]
     """As installed, so after relocation."""
 
+    @property
+    def size(self) -> int:
+        return sum(entry.size for entry in self.entries)
+
 
 class Receipts(msgspec.Struct):
     """All that the receipts of one prefix say."""

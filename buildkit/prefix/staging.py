@@ -20,6 +20,7 @@ from ..store.files import CHUNK_BYTES, check_file, clone, make_folder, new_file,
 from ..store.relocate import for_prefix
 from ..threads import side_by_side
 from .changes import Changes
+from .history import HISTORY, History
 from .journal import MAX_SINGLE_SYNCS, Transaction, sync
 from .layout import Layout
 from .receipt import Receipt, Receipts, receipt_paths
@@ -35,6 +36,7 @@ def transact(
     force: bool,
     patched: Mapping[str, Artifact],
     check: Callable[[dict[str, Receipt]], AbstractContextManager[object]],
+    history: History | None,
 ) -> Changes:
     """Take a prefix as far as the journal's `done`, and return what was done. The caller settles the journal."""
     artifacts = {artifact.manifest.package.name: (artifact, usage) for artifact, usage in install}
@@ -60,11 +62,16 @@ def transact(
         )
     journal, layout = changes.journal, changes.layout
     paths = [path for name in dict.fromkeys([*receipts, *remove]) for path in receipt_paths(name)]
+    after = {name: receipt for name, receipt in (installed.receipts | receipts).items() if name not in remove}
+    encoded = {name: encode_record(receipt) for name, receipt in receipts.items()}
+    records = {path: data for name, data in encoded.items() for path in receipt_paths(name)}
+    if new_history := history and history.after(installed.receipts, after):
+        paths.append(HISTORY)
+        records |= {HISTORY: new_history} if after else {}  # a prefix without packages keeps no trace of us
     journal.leaving += [path for path in paths if os.path.lexists(root / path)]
-    journal.arriving += [path for name in receipts for path in receipt_paths(name)]
+    journal.arriving += records
 
     transaction = Transaction(layout, journal)
-    after = {name: receipt for name, receipt in (installed.receipts | receipts).items() if name not in remove}
     try:
         transaction.begin()
     except OSError as error:
@@ -74,8 +81,16 @@ def transact(
             transaction.remove_without_journal()
         return changes
     writer = _Writer(root, layout, transaction.staged, mtime, files=sum(map(len, new.values())))
-    writer.write([file for own in files.values() for file in own], receipts)
+    try:
+        writer.write([file for own in files.values() for file in own], records)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT) or install or update or HISTORY not in records:
+            raise
+        transaction.abandon()  # a full disk must not stand in the way of making room
+        return transact(root, installed, install, remove, update, force=force, patched={}, check=check, history=None)
     transaction.commit(check(after))
+    if history and new_history:
+        history.copy_to_cache(new_history)
     return changes
 
 
@@ -97,7 +112,7 @@ class _Writer:
         self._root, self._layout, self._staged, self._mtime = root, layout, staged, mtime
         self._sync_each = files <= MAX_SINGLE_SYNCS
 
-    def write(self, files: Sequence[tuple[Artifact, Entry]], receipts: Mapping[str, Receipt]) -> None:
+    def write(self, files: Sequence[tuple[Artifact, Entry]], records: Mapping[str, bytes]) -> None:
         # Packages may share a path if they agree on its content. It is written once.
         entries = {self._target(e.path): (artifact, e) for artifact, e in files}
         folders = folders_of(f"{entry.path}/" if entry.kind == "dir" else entry.path for _, entry in files)
@@ -117,11 +132,9 @@ class _Writer:
                     start(partial(self._small, target, artifact, entry))
                 elif entry.kind == "file":
                     self._small(target, artifact, entry)  # with no disk to wait for, threads would only contend
-            for name, receipt in receipts.items():
-                data = encode_record(receipt)
-                for path in receipt_paths(name):
-                    with new_file(self._target(path), sync=self._sync_each) as descriptor:
-                        write_all(descriptor, data)
+            for path, data in records.items():
+                with new_file(self._target(path), sync=self._sync_each) as descriptor:
+                    write_all(descriptor, data)
         if self._sync_each:
             sync(made)
         else:

@@ -63,10 +63,14 @@ class _Judge:
             own = project_source(recipe, table, lock=context.lock, folder=folder, look_up=context.look_up)
             own = replace(own, prebuilt=self._is_usually_prebuilt())
         locked = context.lock.versions(recipe.name) if context.lock else []
-        choices = list_releases(recipe, table, own, preferred=[locked, [self._like.version] if self._like else []])
+        preferred = [locked, [self._like.version] if self._like else []]
+        choices = list_releases(recipe, table, own, preferred=None if context.upgrades(recipe.name) else preferred)
         if not own and recipe.pins.upstream:
             named = {*exact, *exact_versions(f"=={version}" for version in filter(None, [table.version, *locked]))}
+            named |= exact_versions([f"=={self._like.version}"] if self._like else [])
             choices = [*self._from_index([choice.release for choice in choices], named), *choices]
+            if context.upgrades(recipe.name):
+                choices.sort(key=lambda choice: Version(choice.release.version), reverse=True)
         if not choices:
             raise Refused(
                 f"{table.where or recipe.folder / recipe.pins_file}: {recipe.name} {table.version} is not pinned",

@@ -58,7 +58,15 @@ class Context(msgspec.Struct, kw_only=True, dict=True):
                     "`buildkit recipes` lists them",
                 ],
             )
-        return self.named or list(self.stack_versions.values())
+        without = self.settings.without
+        for name in (name for name in without if name not in self.stack_versions):
+            where = self.settings.given_by["without"]
+            if not self.stack:
+                raise Refused(f"{where} leaves packages out of a stack, and none is named", hints=["add --stack NAME"])
+            raise Refused(
+                f"{where}: the stack {self.stack.name} has no {name}", hints=suggest(name, self.stack_versions)
+            )
+        return self.named or [wanted for name, wanted in self.stack_versions.items() if name not in without]
 
     @functools.cached_property
     def stack(self) -> Stack | None:
@@ -117,6 +125,9 @@ class Context(msgspec.Struct, kw_only=True, dict=True):
         """The oldest that the result must load on."""
         return min(self.machine.glibc, Version(self.settings.glibc or self.machine.glibc.text))
 
+    def upgrades(self, name: str) -> bool:
+        return self.request.upgrade and not self.request.locked and any(root.name == name for root in self.named)
+
     def table(self, name: str) -> Adjustment:
         return self.settings.project.table(name)
 
@@ -124,7 +135,8 @@ class Context(msgspec.Struct, kw_only=True, dict=True):
         """Yield (option, value, where) for a recipe, weakest first."""
         for of_stack in (self.stack_set.options, self.stack_set.cpu_options.get(self.machine.cpu, {})):
             for option, value in of_stack.get(name, {}).items():
-                yield option, value, f"the stack {self.settings.stack}"
+                if value not in self.settings.without:  # or the option would bring that package back
+                    yield option, value, f"the stack {self.settings.stack}"
         table = self.table(name)
         for option, value in table.options.items():
             yield option, value, f"{table.where}.options.{option}"

@@ -84,6 +84,7 @@ class OwnInputs:
             sources_for_any_cpu=fitting_sources(release.sources, spec, any_cpu=True),
             folder_digest=listing.digest,
             exclude=table.exclude,
+            license=release.license or recipe.pins.license,
             patches=patches,
             system=[need for need in recipe.pins.system if spec.meets(need.when)],
             env=env,

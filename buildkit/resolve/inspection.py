@@ -76,7 +76,8 @@ class _Inspector:
             present += self._present(name, package if serves else None) if is_dependency else ()
             if any(isinstance(choice, InToolkit) for choice in present):
                 return Choices(present)
-            like = package if serves or name in self._rebuilt else None
+            is_upgraded = context.request.upgrade and name in self._named
+            like = package if serves or is_upgraded or name in self._rebuilt else None
             judged = judge_releases(context, name, like=like, exact=exact)
         except Refused as refusal:
             return Choices(present, refusal=refusal)
@@ -106,7 +107,7 @@ class _Inspector:
         context, recipe = self._context, self._recipe(name)
         if name in context.damaged:
             return
-        if serving and self._may_stay(serving):
+        if serving and not serving.is_runtime_copy and self._may_stay(serving):
             requires = [Requirement.parse(text) for text in serving.requires]
             yield Installed(name=name, version=serving.version, requires=requires, package=serving, role=recipe.role)
         elif recipe.role.in_toolkit and self._takes_machines_parts and (toolkit := context.target.toolkit):

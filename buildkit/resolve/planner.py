@@ -44,6 +44,7 @@ def make_plan(context: Context, complete: Complete) -> Plan:
         *context.stack_set.notes,
         *made.warnings,
         *(f"{name} is left to [external.{name}]" for name in named if isinstance(nodes[name].choice, External)),
+        *(f"{step} stays, since others require it" for step in installed if step.name in context.settings.without),
         *_lost_archs(installed),
         *_driver_objections(context, steps),
         *sorted(context.toolchains.warnings),

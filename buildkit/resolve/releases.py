@@ -29,14 +29,16 @@ class ReleaseChoice(msgspec.Struct, frozen=True):
 
 
 def list_releases(
-    recipe: Recipe, table: Adjustment, own: Source | None, *, preferred: Sequence[Sequence[str]]
+    recipe: Recipe, table: Adjustment, own: Source | None, *, preferred: Sequence[Sequence[str]] | None
 ) -> list[ReleaseChoice]:
     """Return the releases, best first: the `preferred` versions, those that were really built, then the newest.
 
-    The project's `own` source takes the place of each release's.
+    With None, only age counts. The project's `own` source takes the place of each release's.
     """
 
     def rank(release: Release) -> tuple[object, ...]:
+        if preferred is None:
+            return (Version(release.version),)
         return *(release.version in versions for versions in preferred), bool(release.built), Version(release.version)
 
     releases = sorted(recipe.pins.releases, key=rank, reverse=True)

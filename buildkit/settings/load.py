@@ -34,6 +34,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     narrow_archs: bool = False
     glibc: str = ""
     stack: str = ""
+    without: list[str] = []
     python: str = ""
     cuda_home: Path | None = None
     rocm_home: Path | None = None
@@ -80,7 +81,7 @@ READERS: dict[str, Reader] = {
     **dict.fromkeys(("cuda", "rocm"), values.release),
     **dict.fromkeys(("memory", "compile-cache-size"), values.size),
     **dict.fromkeys(("offline", "allow-unsigned", "narrow-archs"), values.boolean),
-    **dict.fromkeys(("origins", "disable-plugins"), values.names),
+    **dict.fromkeys(("origins", "disable-plugins", "without"), values.names),
     **dict.fromkeys(("remotes", "trusted-keys"), values.items),
     "arch": values.arch_text,
     "glibc": values.glibc,

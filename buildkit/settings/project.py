@@ -56,6 +56,7 @@ class Declaration(Adjustment, frozen=True, kw_only=True):
 
     build: str = ""
     description: str = ""
+    license: str = ""
     gpu: list[Gpu] = []
     requires: list[str] = []
     build_requires: list[str] = []
@@ -182,6 +183,7 @@ def read_declaration(table: dict[str, Any], folder: Path, where: str, *, pinned:
     readers = _source_readers(folder) | {
         "build": values.choice("cmake", "make", "autotools", "meson", "wheel", "copy"),
         "description": values.text,
+        "license": values.text,
         "gpu": lambda value: [values.choice("cuda", "rocm")(word) for word in values.words(value)],
         "requires": _requirements,
         "build-requires": _build_requirements,

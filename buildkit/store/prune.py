@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -17,7 +17,7 @@ import msgspec
 
 from ..locks import try_lock
 from ..model.errors import BuildkitError
-from .cache_items import is_misnamed, is_scratch, own_paths
+from .cache_items import PARTS, is_misnamed, is_scratch, own_paths
 from .files import move_or_remove, remove_tree
 from .store import Store
 
@@ -48,9 +48,20 @@ def items(cache_dir: Path, build_root: Path) -> list[Item]:
 
 
 def prune(
-    store: Store, build_root: Path, *, max_age_s: float | None, max_bytes: int | None, dry_run: bool = False
+    store: Store,
+    build_root: Path,
+    *,
+    max_age_s: float | None,
+    max_bytes: int | None,
+    dry_run: bool = False,
+    parts: Collection[str] = PARTS,
+    spared: Collection[Path] = (),
+    last: Collection[Path] = (),
 ) -> Pruned:
-    """Remove what has been unused for longer than an age, then the longest unused until the cache fits a size."""
+    """Remove what has been unused for longer than an age, then the longest unused until the cache fits a size.
+
+    The items that are `spared` stay, and those named as `last` go for their size only after all others.
+    """
     found = items(store.cache_dir, build_root)
     result = Pruned(left_bytes=sum(item.size_bytes for item in found))
     if not (found or store.runs_lock.parent.exists() or store.scratch_root.exists()):
@@ -61,9 +72,10 @@ def prune(
     with store.shared_with_group(), _trash(store) as trash, try_lock(store.runs_lock) as idle, store.pins() as pinned:
         if idle and not dry_run:
             _sweep(store, trash)
-        for number, item in enumerate(found):
+        found = [item for item in found if item.part in parts and item.path not in spared]
+        for number, item in enumerate(sorted(found, key=lambda item: item.used > oldest and item.path in last)):
             if item.used > oldest and (max_bytes is None or result.left_bytes <= max_bytes):
-                break
+                continue
             if is_misnamed(item.part, item.path):
                 result.left_bytes -= item.size_bytes
                 continue

@@ -37,6 +37,7 @@ class Cuda(Platform):
     arch_variables = ("TORCH_CUDA_ARCH_LIST", "CUDAARCHS")
     make_arch_variable = "NVCC_GENCODE"
     can_be_provisioned = True
+    runtime_flags = ("-lcudart",)
     tiny_file = ("trial.cu", "#include <math.h>")
 
     def identify(self, program: Path, probes: Probes) -> Toolkit | None:

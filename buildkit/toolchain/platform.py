@@ -29,6 +29,8 @@ class Platform(ABC):
     """The variables in which users give an arch list."""
     make_arch_variable: str
     """The variable in which a declared Makefile gets the arch flags."""
+    runtime_flags: Sequence[str]
+    """What a host compiler needs for a program that calls the runtime."""
     can_be_provisioned: bool
     tiny_file: tuple[str, str]
     """The name and the first line of a file that shows whether the toolkit works."""

@@ -28,6 +28,7 @@ class Rocm(Platform):
     arch_variables = ("PYTORCH_ROCM_ARCH",)
     make_arch_variable = "HIPCC_ARCH_FLAGS"
     can_be_provisioned = False
+    runtime_flags = ("-D__HIP_PLATFORM_AMD__", "-lamdhip64")
     tiny_file = ("trial.hip", "#include <hip/hip_runtime.h>")
 
     def identify(self, program: Path, probes: Probes) -> Toolkit | None:

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from buildkit.model.report import Reporter
+from buildkit.prefix.history import History
 from buildkit.prefix.prefix import Prefix
 
 FAULTS = ["kill", "interrupt", "full disk", "denied once", "denied from then on"]
@@ -45,9 +46,12 @@ class Change:
         self.args = ["uninstall", "app"] if kind == "uninstall" else ["install", "app", "--force"]
         if kind != "install":
             project.run("install", "app", "--force").ok()
-        if kind == "upgrade":
+        if kind in ("upgrade", "rollback"):
             project.declare("app", NEW, build="copy", version="2.0")  # and base leaves
         project.run("install", "app", "--prefix", project.top / "warm").ok()
+        if kind == "rollback":
+            project.run("install", "app").ok()
+            self.args = ["rollback"]
 
         copy(self.prefix, self.start)
         self.old = state(self.prefix)
@@ -70,13 +74,15 @@ class Change:
             prefix = Prefix(self.prefix, Reporter())
             assert not any(prefix.damage(receipt, deep=True) for receipt in prefix.receipts().values())
             assert not prefix.damaged_receipts()
+            states = History(self.prefix, self.project.cache, "").states(prefix.receipts())
+            assert "(not recorded)" not in [state.command for state in states if state.packages]
         found = state(self.prefix)
         assert found in (self.old, self.new)
         return "old" if found == self.old else "new"
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.parametrize("kind", ["install", "upgrade", "uninstall"])
+@pytest.mark.parametrize("kind", ["install", "upgrade", "uninstall", "rollback"])
 def test_after_a_fault_at_any_operation_the_prefix_is_all_old_or_all_new(quick, kind, fault):
     change = Change(quick, kind)
     outcomes = []

@@ -69,10 +69,17 @@ def test_docker_lines_are_double_quoted_words(odd):
 
 
 @pytest.mark.skipif(not os.path.exists(LMOD), reason="needs Lmod")
-def test_lmod_loads_the_modulefile(odd):
-    write_tree(odd.folder / "modules", {"gpu": text(odd, "modulefile")})
-    script = f'eval "$(MODULEPATH="$0" {LMOD} bash load gpu)"'
-    assert after("bash", script, odd.folder / "modules") == expected(odd.root)
+@pytest.mark.parametrize(("format", "file"), [("modulefile", "gpu"), ("lua", "gpu.lua")])
+def test_lmod_loads_a_module_and_unloading_restores_what_a_variable_held(odd, tmp_path, format, file):
+    write_tree(odd.folder / "modules", {file: text(odd, format)})
+    load, unload = (f'eval "$(MODULEPATH="$0" {LMOD} bash {verb} gpu)"' for verb in ("load", "unload"))
+    assert after("bash", load, odd.folder / "modules") == expected(odd.root)
+
+    plain = Site(tmp_path / "plain", "prefix")  # Lmod reads no Tcl once LD_LIBRARY_PATH has a quote
+    plain.install("nccl", {"lib/libnccl.so": "code"}, env={"NCCL_ROOT": "{prefix}"})
+    write_tree(plain.folder / "modules", {file: text(plain, format)})
+    restored = after("bash", f"export NCCL_ROOT=/site/nccl; {load}; {unload}", plain.folder / "modules")
+    assert (restored["NCCL_ROOT"], restored["LIBRARY_PATH"]) == ("/site/nccl", "/opt/lib")
 
 
 def test_plain_tcl_reads_the_modulefile(odd):
@@ -80,7 +87,7 @@ def test_plain_tcl_reads_the_modulefile(odd):
         pytest.skip("needs tclsh")
     script = "proc prepend-path {name value} {puts $value}; proc setenv {name value} {puts $value}\n"
     said = subprocess.run(["tclsh"], input=script + text(odd, "modulefile"), capture_output=True, text=True).stdout
-    assert said.splitlines() == [value.split(":")[0] for value in expected(odd.root).values()]
+    assert sorted(said.splitlines()) == sorted(value.split(":")[0] for value in expected(odd.root).values())
 
 
 def test_github_and_json_give_whole_values(odd):

@@ -5,6 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import pytest
+from packaging.licenses import canonicalize_license_expression
 
 from buildkit.model.report import Reporter
 from buildkit.model.version import Version, parse_range
@@ -127,3 +128,10 @@ def test_each_provisioned_cuda_release_has_exactly_one_of_every_part(cuda, cpu):
     updates = {s.update for recipe in parts.values() for s in sources(recipe) if s.when.cuda == cuda} - {""}
     assert len(updates) == 1
     assert updates <= set(updates_with(Version(found["cuda-nvcc"][0])))
+
+
+def test_every_bundled_recipe_has_its_licence_as_an_spdx_expression():
+    for name, recipe in RECIPES.items():
+        pins = recipe.pins
+        for text in {pins.license, *(release.license or pins.license for release in pins.releases)}:
+            assert canonicalize_license_expression(text) == text, name

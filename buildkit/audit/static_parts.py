@@ -1,0 +1,32 @@
+"""Find the static libraries whose code was linked into a package, by their symbols."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..store.search import file_holds
+from .elf import archive_symbols, defined_symbols
+from .inventory import BinaryInventory
+
+LIBSTDCXX = Path("libstdc++.a")
+# Templates and the compilers' own helpers are defined by everyone who uses them.
+_ANYONES = re.compile(r"_Z(?!N?\d)|_Z.*I.*E|DW\.ref|__clang_|__x86|__cuda[A-Z]\w*Linked|__fatbin|fatbinData|main$")
+# What still shows once the symbols are stripped.
+_TEXTS = {"libcudart_static.a": b"cudaErrorInsufficientDriver", LIBSTDCXX.name: b"terminate called recursively"}
+
+
+def static_parts(roots: Sequence[BinaryInventory], folders: Sequence[Path]) -> list[Path]:
+    """`folders` are those that the build could link from."""
+    if not (files := [root.root / name for root in roots for name in root.dynamic]):
+        return []
+    defined = {symbol for file in files for symbol in defined_symbols(file)}
+    archives = {path.name: path for folder in reversed(folders) for path in folder.glob("*.a")}
+
+    def is_linked(archive: Path) -> bool:
+        if archive.name in _TEXTS:
+            return any(file_holds(file, [_TEXTS[archive.name]]) for file in files)
+        return any(not _ANYONES.match(symbol) for symbol in defined & archive_symbols(archive))
+
+    return sorted(filter(is_linked, [*archives.values(), LIBSTDCXX]))

@@ -1,0 +1,76 @@
+"""Write down what a build made, and from what."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..audit.proof import Proof
+from ..audit.static_parts import LIBSTDCXX
+from ..fetch.fetcher import Fetched
+from ..jobs import confine
+from ..model.digests import key_of
+from ..model.plan import closure
+from ..model.records import Package, SourceFile, StaticPart
+from ..model.redaction import redact
+from ..store.artifact import Artifact
+from .workspace import Workspace
+
+
+def describe(space: Workspace, proof: Proof, fetched: Fetched, inputs: dict[str, str]) -> Package:
+    step, stage, toolchain = space.step, space.tree.stage, space.toolchain
+    compilers: dict[str, str] = {toolchain.compiler.family: str(toolchain.compiler.version)} if toolchain else {}
+    if toolchain and toolchain.toolkit:
+        compilers[toolchain.toolkit.compiler.name] = str(toolchain.toolkit.version)
+    return Package(
+        name=step.name,
+        version=str(step.spec.version),
+        key=key_of(inputs),
+        inputs=inputs,
+        archs=step.archs,
+        found_archs=proof.found_archs.names,
+        unproven=proof.unproven,
+        unproven_archs=proof.unproven_archs.names,
+        notes=proof.notes,
+        needs=list(step.provides.needs),
+        network=step.network or confine.NETWORK in space.runner.unenforced,
+        gpu=step.spec.gpu or "",
+        toolkit=str(step.spec.gpu_version or ""),
+        options=dict(step.spec.options),
+        requires=list(step.requirements),
+        source=fetched.source.name,
+        env=dict(step.provides.env),
+        wheels=sorted(os.path.relpath(wheel, stage) for wheel in stage.glob("wheels/*.whl")),
+        license=step.license,
+        source_files=list(_source_files(fetched, step.folder_digest)),
+        patches={patch.name: digest for patch, digest in step.patches},
+        compilers=compilers,
+        static_parts=[StaticPart(archive.name, *_owner(archive, space)) for archive in proof.static_parts],
+    )
+
+
+def _source_files(fetched: Fetched, folder_digest: str) -> Iterator[SourceFile]:
+    source = fetched.source
+    if source.git:
+        yield SourceFile(redact(source.git), commit=source.commit)
+    if source.path:
+        yield SourceFile(Path(source.path).absolute().as_uri(), folder_digest)
+    for url, archive in zip(fetched.urls, source.archives, strict=True):
+        yield SourceFile(redact(url), archive.sha256)
+
+
+def _owner(archive: Path, space: Workspace) -> tuple[str, str]:
+    """Return the name and version of the package that a static library belongs to."""
+    toolchain, needs = space.compilers, closure(space.step.needs)
+    if archive == LIBSTDCXX:
+        return "gcc", str(toolchain.compiler.version) if toolchain.compiler.family == "gcc" else ""
+    for need in needs:
+        files = space.dependencies[need]
+        entries = files.manifest.entries if isinstance(files, Artifact) else files.receipt.entries
+        if any(entry.path == f"lib/{archive.name}" for entry in entries):
+            return need.name, str(need.spec.version)
+    externals = {name: root for step in (*needs, space.step) for name, root in step.externals.items()}
+    if toolchain.toolkit and archive.parent == toolchain.toolkit.lib:
+        return f"{toolchain.toolkit.gpu}-toolkit", str(toolchain.toolkit.version)
+    return next((name for name, root in externals.items() if archive.is_relative_to(root)), archive.stem), ""

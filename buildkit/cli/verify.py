@@ -1,0 +1,59 @@
+"""`buildkit verify`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from ..engine.checks import NO_CHECK, has_check, run_check, skipped
+from ..engine.landing import load_damage
+from ..model.errors import BuildkitError, Refused
+from . import common
+from .output import print_json, table
+
+
+@click.command("verify")
+@common.names_argument
+@click.option("--run", is_flag=True, help="Also run each package's check, such as an all-reduce on the GPUs.")
+@common.python_flag
+@common.prefix_flag
+@common.json_flag
+@common.base_flags
+def command(names: tuple[str, ...], run: bool, as_json: bool, **given: Any) -> None:
+    """Check installed files against their receipts, and that they load."""
+    session = common.open_session(given)
+    prefix = session.prefix
+    receipts = prefix.receipts()
+    findings = prefix.damaged_receipts()
+    if not receipts and not findings and not prefix.root.is_dir():
+        raise Refused(f"there is no prefix at {prefix.root}", hints=["name it with --prefix"])
+    damage = {name: ["its receipt cannot be read"] for name in sorted(prefix.lost())}
+    checks = dict.fromkeys(damage, NO_CHECK)
+    rows = []
+    for name in (name for name in prefix.named(names) or sorted(receipts) if name in receipts):
+        receipt = receipts[name]
+        found = damage[name] = [*prefix.damage(receipt, deep=True), *load_damage(session, name, receipts)]
+        findings += (f"{name}: {line}" for line in found)
+        if not has_check(session, name):
+            checks[name] = NO_CHECK
+        elif run and not found:
+            checks[name] = run_check(session, name, receipts)
+        else:
+            checks[name] = skipped("it is damaged" if run else "--run was not given")
+        state = [f"{len(receipt.entries)} files, {f'{len(found)} damaged' if found else 'all as installed'}"]
+        state += [str(checks[name])] if run else []
+        state += (f"unproven: {text}" for text in receipt.package.unproven)
+        rows.append((name, receipt.package.version, "; ".join(state)))
+    if as_json:
+        print_json(packages=[{"name": name, "damage": damage[name], "check": checks[name].result} for name in damage])
+    else:
+        click.echo(table(rows) or f"Nothing is installed in {prefix.root}.")
+    output = [f"{name}: {line}" for name, check in checks.items() for line in check.output]
+    if findings:
+        damaged = ", ".join(name for name in damage if damage[name])
+        hint = f"run the command that installed {damaged or 'it'} again with --force: it repairs the files"
+        raise BuildkitError(f"the prefix {prefix.root} is damaged", details=[*findings, *output], hints=[hint])
+    if failed := [name for name, check in checks.items() if check.result == "failed"]:
+        hint = "`buildkit doctor` shows whether the driver and the GPUs fit"
+        raise BuildkitError(f"the check of {', '.join(failed)} failed", details=output, hints=[hint])

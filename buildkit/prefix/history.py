@@ -1,0 +1,118 @@
+"""The numbered states that a prefix has been in. The file changes in the same transaction as the packages.
+
+The cache gets a copy, which tells pruning what a rollback would need, and outlasts the prefix's last package.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from ..drafts import replacing
+from ..model.digests import text_digest
+from ..model.documents import NewerFormat
+from ..model.records import Package, Usage
+from ..store.artifact import OWN_FOLDER
+from ..store.checksummed import Unreadable, encode_record, read_record
+from .receipt import Receipt
+
+HISTORY = f"{OWN_FOLDER}/history"
+STATES_KEPT = 50
+_STATES_IN_CACHE = 3
+
+
+class Installed(msgspec.Struct, frozen=True):
+    package: Package
+    """As its receipt had it."""
+    usage: Usage
+
+
+class State(msgspec.Struct, frozen=True):
+    number: int
+    time: str
+    command: str
+    packages: dict[str, Installed]
+
+    @property
+    def keys(self) -> dict[str, str]:
+        return {name: installed.package.key for name, installed in self.packages.items()}
+
+
+class _Record(msgspec.Struct, frozen=True, kw_only=True):
+    schema: int = 1
+    prefix: bytes
+    states: list[State]
+
+
+class History:
+    """`command` is what this run is recorded as."""
+
+    def __init__(self, root: Path, cache_dir: Path, command: str) -> None:
+        self._root = root
+        self._copy = cache_dir / "histories" / text_digest(os.path.realpath(root))[:32]
+        self._command = command
+        self.damage = ""
+        """Why the file could not be read, once that was tried."""
+
+    def states(self, receipts: Mapping[str, Receipt]) -> list[State]:
+        """Return them all, the present one last, even if an older buildkit or a full disk left that unrecorded."""
+        states = self._recorded()
+        if (states[-1].keys if states else {}) != _keys(receipts):
+            seconds = max((receipt.mtime for receipt in receipts.values()), default=time.time())
+            states.append(_next(states, receipts, "(not recorded)", seconds))
+        return states
+
+    def after(self, before: Mapping[str, Receipt], after: Mapping[str, Receipt]) -> bytes:
+        """Return the file as it is once a change is made, or nothing if that is no new state."""
+        if _keys(before) == _keys(after):
+            return b""
+        states = self.states(before)
+        states = [*states, _next(states, after, self._command, time.time())][-STATES_KEPT:]
+        return encode_record(_Record(prefix=os.fsencode(self._root), states=states))
+
+    def copy_to_cache(self, content: bytes) -> None:
+        with suppress(OSError):  # a cache that cannot be written is not pruned by this user either
+            self._copy.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(self._copy) as draft:
+                draft.write_bytes(content)
+
+    def _recorded(self) -> list[State]:
+        try:
+            return read_record(self._root / HISTORY, _Record).states
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except Unreadable as error:
+            self.damage = str(error)
+        with suppress(OSError, Unreadable):
+            states = read_record(self._copy, _Record).states
+            # In a shared cache, another user's word counts for nothing.
+            if self._copy.stat().st_uid == os.geteuid() and states and (self.damage or not states[-1].packages):
+                return states
+        return []
+
+
+def recent_states(cache_dir: Path) -> Iterator[tuple[Path, State]]:
+    """Yield the last states of each prefix that was filled from a cache, and still exists."""
+    for file in sorted(cache_dir.glob("histories/*")):
+        with suppress(OSError, Unreadable, NewerFormat):
+            record = read_record(file, _Record)
+            if (prefix := Path(os.fsdecode(record.prefix))).exists():
+                yield from ((prefix, state) for state in record.states[-_STATES_IN_CACHE:])
+
+
+def _keys(receipts: Mapping[str, Receipt]) -> dict[str, str]:
+    return {name: receipt.package.key for name, receipt in receipts.items()}
+
+
+def _next(states: list[State], receipts: Mapping[str, Receipt], command: str, seconds: float) -> State:
+    return State(
+        number=states[-1].number + 1 if states else 1,
+        time=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds)),
+        command=command,
+        packages={name: Installed(receipts[name].package, receipts[name].usage) for name in sorted(receipts)},
+    )
