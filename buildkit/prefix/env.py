@@ -28,6 +28,15 @@ _FOLDERS = {
     "PKG_CONFIG_PATH": ("lib/pkgconfig", "lib64/pkgconfig", "share/pkgconfig"),
 }
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_IS_LMOD = '[info exists ::env(ModuleTool)] && $::env(ModuleTool) eq "Lmod"'
+# Only pushenv gives a variable its old value back on unloading, and Environment Modules has it from 5.1 on. Lmod's
+# reader of Tcl sets the variable before Lmod has saved the old value, so that is undone.
+_TCL_ASSIGN = f"""proc assign {{name value}} {{
+    if {{![llength [info commands pushenv]]}} {{return [setenv $name $value]}}
+    set old [array get ::env $name]
+    pushenv $name $value
+    if {{{_IS_LMOD}}} {{array set ::env $old; if {{![llength $old]}} {{unset -nocomplain ::env($name)}}}}
+}}"""
 
 Receipts = Mapping[str, Receipt] | Iterable[Receipt]
 
@@ -167,13 +176,12 @@ def _modulefile(environment: _Environment) -> Iterable[str]:
             if (for_lua := re.sub(r'["\\]', r"\\\g<0>", folder)) != folder:
                 # Lmod pastes this value into a Lua string as it is, so it needs Lua's escapes as well.
                 for_lmod = f"prepend-path {name} {quote(for_lua)}"
-                is_lmod = '[info exists env(ModuleTool)] && $env(ModuleTool) eq "Lmod"'
-                line = f"if {{{is_lmod}}} {{{for_lmod}}} else {{{line}}}"
+                line = f"if {{{_IS_LMOD}}} {{{for_lmod}}} else {{{line}}}"
             yield line
-    # Only pushenv gives a variable its old value back on unloading. Environment Modules has it from 5.1 on.
-    yield 'set assign [expr {[llength [info commands pushenv]] ? "pushenv" : "setenv"}]'
+    if environment.values:
+        yield _TCL_ASSIGN
     for name, value in environment.values.items():
-        yield f"$assign {name} {quote(value)}"
+        yield f"assign {name} {quote(value)}"
 
 
 def _lua(environment: _Environment) -> Iterable[str]:

@@ -80,6 +80,7 @@ def test_lmod_loads_a_module_and_unloading_restores_what_a_variable_held(odd, tm
     write_tree(plain.folder / "modules", {file: text(plain, format)})
     restored = after("bash", f"export NCCL_ROOT=/site/nccl; {load}; {unload}", plain.folder / "modules")
     assert (restored["NCCL_ROOT"], restored["LIBRARY_PATH"]) == ("/site/nccl", "/opt/lib")
+    assert after("bash", f"{load}; {unload}", plain.folder / "modules")["NCCL_ROOT"] is None
 
 
 def test_plain_tcl_reads_the_modulefile(odd):
