@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
@@ -34,7 +35,7 @@ def choose_target(
 
     `in_prefix` is the toolkit that the prefix itself is, as /usr/local/cuda is in an image.
     """
-    gpu, named, version_from = _release(settings, machine, toolchains, gpus, torch, installed, in_prefix)
+    gpu, named, version_from = _release(settings, machine, toolchains, gpus, torch, installed, in_prefix, stack)
     version, update = Version(named.series), named.text if len(named.numbers) > 2 else ""
     if gpu in in_prefix and in_prefix[gpu].major != version.major:
         raise Refused(
@@ -105,6 +106,16 @@ def _toolkit(
     )
 
 
+def _only_cuda(stack: Stack, toolkits: Sequence[Toolkit]) -> Version | None:
+    """Return the one CUDA release that a stack is for, unless the machine may be meant for ROCm."""
+    releases = [entry.cuda for entry in stack.sets if entry.cuda]
+    rocm_is_meant = "rocm" in {toolkit.gpu for toolkit in toolkits} and (
+        any(entry.rocm for entry in stack.sets) or all(toolkit.gpu == "rocm" for toolkit in toolkits)
+    )
+    is_one = len(releases) == 1 and re.fullmatch(r"\d+\.\d+", releases[0])
+    return Version(releases[0]) if is_one and not rocm_is_meant else None
+
+
 def _release(
     settings: Settings,
     machine: Machine,
@@ -113,6 +124,7 @@ def _release(
     torch: Torch | None,
     installed: Mapping[str, Package],
     in_prefix: Mapping[Gpu, Version],
+    stack: Stack | None,
 ) -> tuple[Gpu, Version, str]:
     for gpu in PLATFORMS:
         if named := getattr(settings, gpu):
@@ -132,6 +144,8 @@ def _release(
     # A numbered folder is nobody's default, but a variable, PATH or the plain link is.
     defaults = {toolkit.gpu: (how, toolkit) for how, toolkit in reversed(found) if not how[-1].isdigit()}
     choices = list(defaults.values()) or found
+    if stack and "cuda" in gpus and not settings.cuda_home and (only := _only_cuda(stack, [t for _, t in choices])):
+        return "cuda", only, f"the stack {stack.name}"
     if len({(toolkit.gpu, toolkit.version.series) for _, toolkit in choices}) == 1:
         how, toolkit = choices[0]
         return toolkit.gpu, Version(toolkit.version.series), how

@@ -14,22 +14,25 @@ RUN python3 -m venv /opt/buildkit && /opt/buildkit/bin/pip install --no-cache-di
 
 ARG CUDA=12.8
 ARG ARCH=9.0
-ARG PREFIX=/opt/gpu
 # For a quick trial, build few kernels: --build-arg KERNELS=SendRecv
 ARG KERNELS=
 RUN --mount=type=cache,target=/var/cache/buildkit \
     buildkit install nccl==2.29.7 --cuda "$CUDA" --arch "$ARCH" -o "nccl.kernels=$KERNELS" \
-    --prefix "$PREFIX" --cache-dir /var/cache/buildkit
+    --prefix /build --cache-dir /var/cache/buildkit
 
 # Your own program goes here.
 COPY examples/docker/nccl-version.c /src/
-RUN mkdir -p "$PREFIX/bin" && buildkit run --prefix "$PREFIX" -- cc /src/nccl-version.c -lnccl -o "$PREFIX/bin/nccl-version"
+RUN buildkit run --prefix /build -- cc /src/nccl-version.c -lnccl -o /src/nccl-version
+
+# The libraries alone, without headers and static libraries.
+ARG PREFIX=/opt/gpu
+RUN buildkit export --runtime --prefix /build --out "$PREFIX"
 
 FROM ${BASE}
 ARG PREFIX=/opt/gpu
 COPY --from=build ${PREFIX} ${PREFIX}
+COPY --from=build /src/nccl-version /usr/local/bin/
 RUN echo "$PREFIX/lib" > /etc/ld.so.conf.d/gpu.conf && ldconfig
-ENV PATH="${PREFIX}/bin:${PATH}"
 # These make NVIDIA's container runtime bring in the host's driver.
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
 CMD ["nccl-version"]

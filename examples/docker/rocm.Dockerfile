@@ -11,10 +11,11 @@ RUN python3 -m venv /opt/buildkit && /opt/buildkit/bin/pip install --no-cache-di
 
 ARG ARCH="gfx90a;gfx942"
 RUN --mount=type=cache,target=/var/cache/buildkit \
-    buildkit install magma aotriton --rocm 7.0 --arch "$ARCH" --prefix /opt/gpu --cache-dir /var/cache/buildkit
+    buildkit install magma aotriton --rocm 7.0 --arch "$ARCH" --prefix /build --cache-dir /var/cache/buildkit
+# To compile against them in the last stage, install into /opt/gpu and leave this out.
+RUN buildkit export --runtime --prefix /build --out /opt/gpu
 
 # The same base, because the libraries use its ROCm.
 FROM ${BASE}
 COPY --from=build /opt/gpu /opt/gpu
 RUN echo /opt/gpu/lib > /etc/ld.so.conf.d/gpu.conf && ldconfig
-ENV MAGMA_HOME=/opt/gpu AOTRITON_INSTALLED_PREFIX=/opt/gpu

@@ -28,7 +28,7 @@ def test_every_command_of_the_examples_is_one_that_buildkit_takes(examples):
     texts = [path.read_text() for path in examples.glob("docker/*.Dockerfile")]
     steps = yaml.safe_load((examples / "github/build.yml").read_text())["jobs"]["build"]["steps"]
     commands = [command for text in texts + [f" {step.get('run')}" for step in steps] for command in commands_of(text)]
-    assert {name for name, *_ in commands} == {"install", "run", "wheel", "env"}
+    assert {name for name, *_ in commands} == {"install", "run", "export", "wheel", "env"}
     for name, *args in commands:
         buildkit.get_command(click.Context(buildkit), name).make_context(name, args)
 
@@ -84,7 +84,7 @@ def base_folder(tmp_path, need):
 
 @pytest.mark.real
 @pytest.mark.skipif(os.geteuid() != 0, reason="buildah and debootstrap need root")
-def test_the_cuda_image_is_slim_and_runs_and_a_second_prefix_compiles_nothing(online, need, base_folder, tmp_path):
+def test_the_cuda_image_is_slim_and_runs_and_a_second_build_compiles_nothing(online, need, base_folder, tmp_path):
     storage = ("--root", tmp_path / "images", "--runroot", tmp_path / "run", "--storage-driver", "vfs")
     mounts = online.cache / "buildah"  # buildah keeps its cache mounts in TMPDIR
     mounts.mkdir(parents=True, exist_ok=True)
@@ -114,4 +114,4 @@ def test_the_cuda_image_is_slim_and_runs_and_a_second_prefix_compiles_nothing(on
     buildah("commit", "--rm", base, "localhost/base")
 
     build("/opt/gpu")
-    assert re.search(r"nccl +2\.29\.7 +from the cache", build("/usr/local"))
+    assert re.search(r"nccl +2\.29\.7 .* from the cache", build("/usr/local"))

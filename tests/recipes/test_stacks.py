@@ -83,3 +83,10 @@ def test_a_project_can_add_a_stack(project):
 
     (nccl,) = (package for package in result.json()["packages"] if package["name"] == "nccl")
     assert (nccl["version"], nccl["archs"]) == ("2.26.6", ["8.9"])
+
+
+def test_a_stack_for_one_cuda_release_needs_no_flag(project):
+    project.write({"bin/nvcc": "#!/bin/sh\necho 'Cuda compilation tools, release 12.8, V12.8.93'\n"})
+    env = {"BUILDKIT_ORIGINS": "", "CUDA_HOME": str(project.root)}
+    plan = project.run("install", "--stack", "pytorch-2.16", "--dry-run", env=env).ok()
+    assert "13.2 (from the stack pytorch-2.16)" in plan.stdout

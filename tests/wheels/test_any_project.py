@@ -302,3 +302,12 @@ def test_a_torch_build_gets_torchs_standard_and_torchs_own_nccl(online, venv):
 
     assert list(result.actions) == ["g"] and "raised to C++20" in result.stderr
     assert venv.run("import g; print(g.answer)").stdout == "23\n"
+
+
+def test_a_wheel_whose_version_comes_from_git_gets_the_recipes(online, venv):
+    pyproject = '[build-system]\nrequires = ["setuptools", "setuptools-scm"]\n'
+    pyproject += '[project]\nname = "tagged"\ndynamic = ["version"]\n[tool.setuptools_scm]\n'
+    keys = {"version": "3.4.5", "build-requires": ["pypi:setuptools-scm"]}
+    online.declare("tagged", {"pyproject.toml": pyproject, "tagged.py": ""}, build="wheel", **keys)
+    online.run("wheel", "tagged", "--python", venv.python, "--out", "out").ok()
+    assert [path.name for path in online.root.glob("out/*")] == ["tagged-3.4.5-py3-none-any.whl"]

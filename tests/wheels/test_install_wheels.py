@@ -191,6 +191,16 @@ def test_a_pip_that_is_set_to_install_elsewhere_is_not_taken_for_success(venv, i
         install(make_wheel(tmp_path, WORKS))
 
 
+def test_a_constraint_of_the_image_against_the_wheel_is_named(install, variables, tmp_path):
+    (constraints := tmp_path / "constraints.txt").write_text("gadget==0.0.1\n")
+    variables["PIP_CONSTRAINT"] = str(constraints)
+
+    with pytest.raises(BuildkitError) as error:
+        install(make_wheel(tmp_path, WORKS))
+
+    assert f"pip is told PIP_CONSTRAINT='{constraints}'" in error.value.details
+
+
 def test_uninstall_spares_a_build_that_the_user_installed_since(venv, install, said, tmp_path):
     wheel = make_wheel(tmp_path, WORKS)
     install(wheel)
