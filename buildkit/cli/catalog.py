@@ -43,7 +43,7 @@ def recipes(**given: Any) -> None:
 @click.argument("name", shell_complete=common.complete_recipes)
 @common.base_flags
 def info(name: str, **given: Any) -> None:
-    """Show a recipe's releases, options and limits, or a stack's sets."""
+    """Show a recipe's releases, options and limits, or a stack."""
     session = common.open_session(given)
     name = canonical_name(name)
     stacks = _stacks(session)

@@ -77,7 +77,7 @@ def lock(update: tuple[str, ...], **given: Any) -> None:
 @common.locked_flag
 @common.base_flags
 def fetch(out: Path, **given: Any) -> None:
-    """Gather every download into a folder, for a machine with no network."""
+    """Gather every download into a folder, for use offline."""
     request = common.take_request(given)
     plan = export_sources(common.open_session(given), request, out.absolute())
     click.echo(f"Fetched into {out}:")

@@ -108,8 +108,8 @@ def _summary(session: Session, before: Mapping[str, Receipt], done: Installed, s
         proven = f"proven for {';'.join(archs)}" if package.found_archs and archs else ""
         old = before[step.name].package.version if step.name in before else package.version
         version = package.version if old == package.version else f"{old} -> {package.version}"
-        rows.append((step.name, version, size_text(done.receipts[step.name].size), how, proven))
-        remarks += (f"Note for {step.name}: {text}." for text in package.notes)
+        rows.append((step.name, version, how, proven, size_text(done.receipts[step.name].size)))
+        remarks += (f"Note for {step.name}: {text}." for text in package.notes if actions[step] is not Action.KEEP)
         remarks += (f"Unproven for {step.name}: {text}." for text in package.unproven)
         if step.name in done.wheels_installed and step.spec.python:
             replaced = f", in place of {', '.join(others)}" if (others := done.wheels_installed[step.name]) else ""

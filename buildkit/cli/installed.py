@@ -39,7 +39,7 @@ def listing(outdated: bool, as_json: bool, **given: Any) -> None:
 def _row(receipt: Receipt) -> Sequence[str]:
     package = receipt.package
     archs = " ".join([";".join(package.archs), *(["(partly unproven)"] if package.unproven else [])]).strip()
-    return package.name, package.version, size_text(receipt.size), f"{package.gpu} {package.toolkit}", archs
+    return package.name, package.version, f"{package.gpu} {package.toolkit}", archs, size_text(receipt.size)
 
 
 def _fields(package: Package) -> dict[str, Any]:

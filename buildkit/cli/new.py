@@ -28,7 +28,10 @@ _NEXT_STEPS = {
 @click.option("--kind", type=click.Choice(list(_NEXT_STEPS), case_sensitive=False), default="plugin", show_default=True)
 @common.base_flags
 def command(name: str, kind: str, **given: Any) -> None:
-    """Write a plugin with one recipe, a CUDA library or a torch extension into the new folder NAME."""
+    """Write a plugin, a CUDA library or a torch extension.
+
+    NAME is the new folder.
+    """
     typed, name = name, canonical_name(name)
     if not re.fullmatch(r"[a-z][a-z0-9]*(-[a-z0-9]+)*", name) or len(name) > 64:
         raise Refused(

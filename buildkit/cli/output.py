@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import shutil
 import sys
@@ -47,6 +48,8 @@ def print_json(**fields: Any) -> None:
 def table(rows: Iterable[Sequence[str]], *, indent: str = "") -> str:
     """Align columns. On a terminal the last one wraps within its column, where there is room for that."""
     rows = list(rows)
+    used = [any(column) for column in zip(*rows, strict=True)]
+    rows = [list(itertools.compress(row, used)) for row in rows if any(used)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)][:-1]
     margin = len(indent) + sum(widths) + 2 * len(widths)
     room = shutil.get_terminal_size().columns - margin if sys.stdout.isatty() else 0

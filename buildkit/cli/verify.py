@@ -21,7 +21,7 @@ from .output import print_json, table
 @common.json_flag
 @common.base_flags
 def command(names: tuple[str, ...], run: bool, as_json: bool, **given: Any) -> None:
-    """Check installed files against their receipts, and that they load."""
+    """Check that installed files are intact and load."""
     session = common.open_session(given)
     prefix = session.prefix
     receipts = prefix.receipts()

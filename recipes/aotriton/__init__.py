@@ -42,19 +42,16 @@ class Aotriton(Recipe):
     def downloads(self, spec: Spec) -> list[str]:
         if spec.prebuilt:
             return []
-        newer = ["FlyDSL's wheel and repository"] if spec.version.matches(">=0.14") else []
-        return [
-            "the packages of requirements.txt, by pip",
-            "Triton's build tools and LLVM",
-            "the aiter repository",
-            *newer,
-        ]
+        return ["the packages of requirements.txt, by pip", "for a source of your own, also Triton's LLVM and aiter"]
 
     def build(self, build: Build) -> None:
         if build.spec.prebuilt:
             build.copy("lib", "include")
             return
+        # As in PyTorch's build, only the runtime is compiled: AMD's kernel images fit any ROCm. A fork has none.
+        has_images = (images := build.source / "images/lib/aotriton.images").is_dir()
         defines: dict[str, str | int] = {
+            "AOTRITON_NOIMAGE_MODE": has_images,
             # It matches whole names, and would drop gfx942:xnack- in silence.
             "AOTRITON_TARGET_ARCH": ";".join(sorted({arch.base for arch in build.archs})),
             "AOTRITON_NO_PYTHON": True,
@@ -64,6 +61,8 @@ class Aotriton(Recipe):
         }
         # Its install target builds everything again, so that is the only one to run.
         build.cmake(defines=defines, targets=["install"], install=False)
+        if has_images:
+            build.copy("*", source=images, into="lib/aotriton.images")
 
     def read_archs(self, spec: Spec, root: Path) -> list[str]:
         """A folder such as amd-gfx110x holds a family's kernels, beside a signature that is there even if none are."""

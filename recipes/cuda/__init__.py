@@ -134,6 +134,8 @@ def buildkit_recipes() -> list[Recipe]:
         Part("cusolver", "Factorisations and solvers for NVIDIA GPUs.", ["cusolver"], ["cusolverDn.h"]),
         Part("curand", "Random numbers for NVIDIA GPUs.", ["curand"], ["curand.h"]),
         Part("cufft", "Fourier transforms for NVIDIA GPUs.", ["cufft"], ["cufft.h"]),
+        Part("npp", "Image and signal processing for NVIDIA GPUs.", ["nppc", "nppig", "npps"], ["npp.h"]),
+        Part("nvjpeg", "JPEG decoding and encoding for NVIDIA GPUs.", ["nvjpeg"], ["nvjpeg.h"]),
         Part("nvjitlink", "NVIDIA's run-time linker.", ["nvJitLink"], ["nvJitLink.h"]),
         Part("nvfatbin", "NVIDIA's library that packs device code at run time.", ["nvfatbin"], ["nvFatbin.h"]),
         Part("nvrtc", "NVIDIA's run-time compiler.", ["nvrtc"], ["nvrtc.h"]),

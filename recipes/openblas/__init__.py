@@ -17,6 +17,8 @@ class OpenBlas(Recipe):
         "prebuilt": Option(default=True, help="take conda-forge's library and compile nothing"),
         "lapack": Option(default=True, help="include LAPACK; Debian's copy of the source serves only without it"),
         "target": Option(default="", help="build for one CPU of upstream's TargetList.txt, such as HASWELL"),
+        "openmp": Option(default=False, help="use OpenMP's threads, as torch does, in place of a pool of its own"),
+        "threads": Option(default=128, help="the most threads that it can use"),
     }
     provides = Provides(libraries=["openblas"], headers=["cblas.h"], env={"OpenBLAS_HOME": "{prefix}"})
 
@@ -25,8 +27,11 @@ class OpenBlas(Recipe):
         return self.provides.replace(headers=headers)
 
     def refusals(self, spec: Spec) -> list[str]:
-        if spec.options["prebuilt"] and (spec.options["target"] or not spec.options["lapack"]):
-            return ["openblas.target and openblas.lapack need a build from source: add -o openblas.prebuilt=false"]
+        changed = [f"openblas.{name}" for name, option in self.options.items() if spec.options[name] != option.default]
+        if spec.options["prebuilt"] and changed:
+            return [f"a build from source is needed for {' and '.join(changed)}: add -o openblas.prebuilt=false"]
+        if spec.options["threads"] < 1:
+            return ["openblas.threads must be 1 or more"]
         if not re.fullmatch(r"\w*", spec.options["target"], re.ASCII):
             return [f"openblas.target takes one name, such as HASWELL, not {spec.options['target']!r}"]
         return []
@@ -45,7 +50,8 @@ class OpenBlas(Recipe):
         variables: dict[str, str | int | Path] = {
             **({"TARGET": target} if target else {"TARGET": _OLDEST[build.spec.cpu], "DYNAMIC_ARCH": 1}),
             **({} if build.options["lapack"] else {"NO_LAPACK": 1, "NO_LAPACKE": 1}),
-            "NUM_THREADS": 128,
+            "NUM_THREADS": build.options["threads"],
+            "USE_OPENMP": int(build.options["openmp"]),
             "USE_THREAD": 1,
             "NOFORTRAN": 1,  # LAPACK comes as C too
             "NO_STATIC": 1,

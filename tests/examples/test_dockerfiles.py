@@ -114,4 +114,4 @@ def test_the_cuda_image_is_slim_and_runs_and_a_second_build_compiles_nothing(onl
     buildah("commit", "--rm", base, "localhost/base")
 
     build("/opt/gpu")
-    assert re.search(r"nccl +2\.29\.7 .* from the cache", build("/usr/local"))
+    assert re.search(r"nccl +2\.29\.7 +from the cache", build("/usr/local"))

@@ -158,14 +158,17 @@ SOURCE = {
         add_library(aotriton_v2 SHARED attn.cc)
         install(TARGETS aotriton_v2)
         install(DIRECTORY include/aotriton TYPE INCLUDE)
-        foreach(arch ${AOTRITON_TARGET_ARCH})
-            install(FILES attn.cc DESTINATION lib/aotriton.images/amd-${arch}/flash)
-        endforeach()
+        if(NOT AOTRITON_NOIMAGE_MODE)
+            foreach(arch ${AOTRITON_TARGET_ARCH})
+                install(FILES attn.cc DESTINATION lib/aotriton.images/amd-${arch}/flash)
+            endforeach()
+        endif()
     """,
 }
 
 
-def test_from_source_it_takes_git_with_submodules_and_names_its_downloads_when_offline(project, need):
+@pytest.fixture
+def source(project, need):
     need("hipcc")
 
     def git(folder, *arguments):
@@ -179,7 +182,23 @@ def test_from_source_it_takes_git_with_submodules_and_names_its_downloads_when_o
             git(folder, "submodule", "-q", "add", project.root / "triton", "third_party/triton")
         git(folder, "add", ".")
         git(folder, "commit", "-qm", "Start")
-    source = {"git": (project.root / "aotriton").as_uri(), "commit": git("aotriton", "rev-parse", "HEAD").strip()}
+    return {"git": (project.root / "aotriton").as_uri(), "commit": git("aotriton", "rev-parse", "HEAD").strip()}
+
+
+def test_from_source_it_compiles_the_runtime_alone_and_adds_amds_images(project, mirror, source):
+    request = ("install", "aotriton", "--arch", "gfx90a", "-o", "aotriton.prebuilt=false")
+    (name,) = archives(plan(project, *request))
+    mirror({name: images("gfx90a")})
+    pins = project.root / ".plugins/stand_in/pins.toml"
+    text = pins.read_text().replace("https://github.com/ROCm/aotriton.git", source["git"])
+    pins.write_text(re.sub(r'commit = "\w+"', f'commit = "{source["commit"]}"', text))
+
+    project.run(*request).ok()
+
+    assert [path.name for path in project.prefix.glob("lib/aotriton.images/*/flash/*")] == ["attn_fwd.zip"]
+
+
+def test_a_fork_is_built_with_its_kernels_and_names_its_downloads_when_offline(project, source):
     project.configure(package={"aotriton": {"version": "0.14.2b", "options": {"prebuilt": False}, **source}})
     request = ("install", "aotriton", "--arch", "gfx90a:xnack-")
 
