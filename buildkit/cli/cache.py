@@ -12,7 +12,7 @@ import click
 from ..building.tree import build_root
 from ..model.amounts import count, size_text
 from ..model.errors import Refused
-from ..prefix.history import recent_states
+from ..prefix.history import copy_in_cache, recent_states
 from ..settings import values
 from ..store import prune as pruning
 from ..store.cache_items import PARTS
@@ -70,6 +70,7 @@ def prune(
     session = common.open_session(given)
     states = list(recent_states(session.store.cache_dir))
     recent = {session.store.root / name / key for _, state in states for name, key in state.keys.items()}
+    recent |= {copy_in_cache(prefix, session.store.cache_dir) for prefix, _ in states}
     result = pruning.prune(
         session.store,
         build_root(session.settings.build_dir),

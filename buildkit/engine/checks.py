@@ -14,7 +14,7 @@ from typing import Literal
 import msgspec
 
 from ..model.errors import BuildkitError
-from ..model.recipe import CHECK_SUFFIXES, Recipe
+from ..model.recipe import Recipe
 from ..prefix.env import variables
 from ..prefix.receipt import Receipt
 from ..toolchain.installed import PLATFORMS
@@ -72,7 +72,7 @@ def run_check(session: Session, name: str, receipts: Mapping[str, Receipt]) -> C
 
 
 def _check_file(recipe: Recipe) -> Path | None:
-    files = (recipe.folder.absolute() / f"{recipe.name}{suffix}" for suffix in CHECK_SUFFIXES)
+    files = (recipe.folder.absolute() / f"{recipe.name}.check.{suffix}" for suffix in ("cpp", "py"))
     return next(filter(Path.is_file, files), None)
 
 

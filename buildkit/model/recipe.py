@@ -20,9 +20,6 @@ from .version import Version
 if TYPE_CHECKING:
     from ..building.build import Build
 
-CHECK_SUFFIXES = (".check.cpp", ".check.py")
-"""After a recipe's name, they make that of the file which `verify --run` runs."""
-
 
 class Provides(msgspec.Struct, frozen=True, kw_only=True):
     """What an install must hold. The proof checks each entry."""

@@ -54,7 +54,7 @@ class History:
 
     def __init__(self, root: Path, cache_dir: Path, command: str) -> None:
         self._root = root
-        self._copy = cache_dir / "histories" / text_digest(os.path.realpath(root))[:32]
+        self._copy = copy_in_cache(root, cache_dir)
         self._command = command
         self.damage = ""
         """Why the file could not be read, once that was tried."""
@@ -94,6 +94,10 @@ class History:
             if self._copy.stat().st_uid == os.geteuid() and states and (self.damage or not states[-1].packages):
                 return states
         return []
+
+
+def copy_in_cache(root: Path, cache_dir: Path) -> Path:
+    return cache_dir / "histories" / text_digest(os.path.realpath(root))[:32]
 
 
 def recent_states(cache_dir: Path) -> Iterator[tuple[Path, State]]:

@@ -15,11 +15,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from ..model.digests import file_digest, text_digest
-from ..model.recipe import CHECK_SUFFIXES
 
 _MESSAGE_METHODS = {"refusals", "warnings", "downloads"}
 _WORDING = {"annotation", "returns", "type_comment", "type_ignores", "type_params", "kind", "ctx", "simple"}
-_NOT_BUILT_FROM = ("pins.toml", ".md", ".rst", ".pyc", "~", *CHECK_SUFFIXES)
+_NOT_BUILT_FROM = ("pins.toml", ".md", ".rst", ".pyc", "~", ".check.cpp", ".check.py")
 
 
 def code_digest(modules: Sequence[str], folders: Sequence[Path]) -> tuple[str, list[str]]:

@@ -25,6 +25,7 @@ PARTS = {
     "sccache": ("**/*", r"(.)/(.)/\1\2[0-9a-f]{62}|preprocessor/(.)/(.)/(.)/\3\4\5[0-9a-f]{61}"),
     "ccache": ("?/?/**/*", r"([0-9a-f]/){2,4}[0-9a-v]{28,40}(_?[0-9]*[RMW]|_[0-9a-f]+|-[0-9]+\.[a-z]+)?"),
     "farm": ("*/client", r"[0-9]+/client"),
+    "histories": ("*", r"[0-9a-f]{32}"),
     "probes": ("*", r"\.?[0-9a-f]{32}(\.[0-9a-f]+)?"),
 }
 """Each folder of the cache, with a glob that finds its items and the pattern that their paths must match."""
@@ -68,7 +69,7 @@ def _has_mark(part: str, path: Path) -> bool:
         return False
     if part == "probes":  # they hold whatever a tool printed
         return (path.parent.parent / "store/.locks").is_dir()
-    start = {"git": b"PACK", "logs": b"$ "}.get(part)
+    start = {"git": b"PACK", "logs": b"$ ", "histories": b'{"checksum":'}.get(part)
     return not start or _head(path, len(start)) in (start, b"")
 
 

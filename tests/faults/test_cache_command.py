@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import time
 
 import pytest
@@ -15,6 +16,7 @@ def used(quick):
         quick.run("install", name).ok()
         for path in quick.cache.rglob("*") if name == "old" else ():
             os.utime(path, (0, time.time() - 40 * 86400))
+    shutil.rmtree(quick.prefix)  # or both would be kept for a rollback
     return quick
 
 

@@ -174,6 +174,6 @@ def test_a_disk_that_is_really_full_leaves_the_old_install_and_loses_no_build(qu
     argv = [*unshare("-rm"), "sh", "-ec", script, "sh", *quick.command]
     result = subprocess.run(argv, cwd=quick.root, env=quick.env, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    files = [f"./{Path(path)}" for path in (".buildkit/app.json", ".buildkit/app.spare", *OLD)]
+    files = [f"./{Path(path)}" for path in (".buildkit/app.json", ".buildkit/app.spare", ".buildkit/history", *OLD)]
     assert result.stdout.splitlines() == ["exit 1", *files, "old"]
     assert "No space left on device" in result.stderr

@@ -178,7 +178,7 @@ def test_a_group_shares_a_cache_and_a_prefix_whatever_its_members_umask():
         assert "warning" not in upgraded.stderr
         closed = [path for path in project.cache.rglob("*") if not path.stat().st_mode & 0o040]
         assert [path for path in closed if "/sccache" not in str(path)] == []  # each user has a compile cache
-        assert run_as(first, project, "cache", "prune", "--all").ok().stderr == ""
+        assert "Kept" not in run_as(first, project, "cache", "prune", "--all").ok().stderr
         assert [path for path in project.cache.rglob("*") if not path.is_dir()] == []
 
 

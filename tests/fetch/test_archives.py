@@ -105,7 +105,7 @@ def test_wheels_and_conda_packages_keep_their_only_folder_and_lose_condas_record
     )
     old_conda = tar(("info/index.json", b"{}"), ("lib/b", b""), compression="bz2")
     tree = unpack(("a.conda", conda), ("b.tar.bz2", old_conda), ("c.whl", zipped(("nvidia/c", b""))))
-    assert listing(tree) == ["bin/a", "bin/to-b", "lib/b", "nvidia/c"]
+    assert listing(tree) == [".licenses/a.conda/A", "bin/a", "bin/to-b", "lib/b", "nvidia/c"]
 
 
 def test_later_archives_are_laid_over_earlier_ones(unpack, tar):

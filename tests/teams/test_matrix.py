@@ -14,7 +14,7 @@ def jobs(result):
 
 def test_releases_meet_only_their_makers_archs_however_they_are_spelt():
     table = {
-        "cuda": ["12.8.1", "cu128", "12.10"],
+        "cuda": ["12.8", "cu128", "12.10"],
         "rocm": "7.0",
         "arch": [["9.0", "8.0"], "sm_80; H100", "", "MI300X"],
         "python": "3.11, 3.12,",

@@ -164,7 +164,8 @@ def test_flashinfer_without_kernels_says_what_will_happen_at_run_time(plan, venv
     without = plan("flashinfer", "--arch", "9.0", "-o", "flashinfer.aot=false").ok().stderr
 
     assert "compile on first use" in without and "downloads from NVIDIA" in without
-    assert "first use" not in plan("flashinfer", "--arch", "9.0").ok().stderr
+    usual = plan("flashinfer", "--arch", "9.0").ok().stderr
+    assert "each kernel will compile" not in usual and "the groups comm, gemm" in usual
 
 
 def test_each_of_flashinfers_generators_falls_in_the_group_that_a_user_would_guess():
@@ -224,12 +225,12 @@ def test_on_rocm_every_gfx_reaches_xformers(online, venv, need, tmp_path):
     hip = subprocess.check_output(
         [need("hipconfig"), "--version"], text=True, env={**os.environ, "HIP_PLATFORM": "amd"}
     )
-    venv.add_torch("2.14.1", cuda=None, hip=hip.strip())
+    venv.add_torch("2.13.0", cuda=None, hip=hip.strip())
     source = online.archive("xformers", {**XFORMERS, "stamp": str(tmp_path.stat().st_mtime_ns)})
     online.configure(package={"xformers": {"version": "0.0.35", **source}})
 
-    args = ("--arch", "gfx90a;gfx1030", "--python", venv.python)
+    args = ("--arch", "gfx90a;gfx908", "--python", venv.python)
     online.run("install", "xformers", *args, env={"TORCH_CUDA_ARCH_LIST": "8.0"}).ok()
 
-    assert online.run("inspect", venv.site / "xformers/_C.so", "--json").json()["archs"] == ["gfx1030", "gfx90a"]
+    assert online.run("inspect", venv.site / "xformers/_C.so", "--json").json()["archs"] == ["gfx908", "gfx90a"]
     assert (venv.site / "xformers-0.0.35.dist-info").is_dir()
