@@ -311,3 +311,14 @@ def test_a_wheel_whose_version_comes_from_git_gets_the_recipes(online, venv):
     online.declare("tagged", {"pyproject.toml": pyproject, "tagged.py": ""}, build="wheel", **keys)
     online.run("wheel", "tagged", "--python", venv.python, "--out", "out").ok()
     assert [path.name for path in online.root.glob("out/*")] == ["tagged-3.4.5-py3-none-any.whl"]
+
+
+def test_a_rollback_gives_the_python_its_old_wheel_back(online, venv):
+    for version in ("1", "2"):
+        setup = f"import setuptools\nsetuptools.setup(name='counted', version='{version}', py_modules=['counted'])"
+        online.declare("counted", {"setup.py": setup, "counted.py": f"n = {version}"}, build="wheel", version=version)
+        online.run("install", "counted", "--python", venv.python).ok()
+
+    online.run("rollback", "--offline").ok()
+
+    assert venv.run("import counted; print(counted.n)").stdout == "1\n"
