@@ -73,3 +73,19 @@ def test_an_export_takes_no_prefixs_place_and_no_install_takes_it_for_whole(tiny
     declare_app(tiny, "-l:libtiny.a")
     tiny.run("install", "app", "--prefix", tmp_path / "slim").ok()
     assert (tmp_path / "slim/include/tiny.h").is_file()
+
+
+def test_an_export_brings_along_what_it_takes_from_the_machines_toolkit(project, need, tmp_path):
+    need("nvcc")
+    code = "__global__ void kernel(int *x) { *x = 1; }\nint main() { int v; return cudaRuntimeGetVersion(&v); }\n"
+    makefile = "app: app.cu\n\t$(NVCC) $(NVCC_GENCODE) -cudart shared -o $@ $<\n"
+    makefile += "install:\n\tinstall -D -t $(PREFIX)/bin app\n"
+    project.declare("app", {"app.cu": code, "Makefile": makefile}, build="make", gpu="cuda", requires=["cuda-runtime"])
+    project.run("install", "app", "--arch", "9.0").ok()
+
+    project.run("export", "--runtime", "--out", tmp_path / "slim").ok()
+
+    moved = (tmp_path / "slim").rename(tmp_path / "moved")
+    project.run("verify", "--prefix", moved).ok()
+    loaded = subprocess.check_output([moved / "bin/app"], env={"LD_TRACE_LOADED_OBJECTS": "1"}, text=True)
+    assert f"{moved}/bin/../lib/libcudart.so" in loaded
