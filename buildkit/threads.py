@@ -13,17 +13,20 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-def in_thread(work: Callable[[], T]) -> Future[T]:
+def in_thread(work: Callable[[], T], known: Callable[[Future[T]], object] = id) -> Future[T]:
+    """`known` gets the future before the thread starts, so that a Ctrl-C in between loses no thread."""
     from concurrent.futures import Future  # which brings in logging, and a run with nothing to do needs neither
 
     future: Future[T] = Future()
 
     def run() -> None:
         try:
-            future.set_result(work())
+            if future.set_running_or_notify_cancel():
+                future.set_result(work())
         except BaseException as error:
             future.set_exception(error)
 
+    known(future)
     threading.Thread(target=run, daemon=True).start()
     return future
 
@@ -36,12 +39,15 @@ def side_by_side(at_once: int = 8) -> Iterator[Callable[[Callable[[], object]], 
 
     def start(work: Callable[[], object]) -> None:
         slots.acquire()
-        jobs.append(in_thread(work))
-        jobs[-1].add_done_callback(lambda _: slots.release())
+        in_thread(work, jobs.append).add_done_callback(lambda _: slots.release())
 
     try:
         yield start
-    finally:
         errors = [error for job in jobs if (error := job.exception())]
+    except BaseException:
+        for job in jobs:  # whoever cleans up next must find nothing still writing
+            if not job.cancel():
+                job.exception()
+        raise
     if errors:
         raise errors[0]

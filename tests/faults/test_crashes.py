@@ -77,7 +77,7 @@ class Change:
             states = History(self.prefix, self.project.cache, "").states(prefix.receipts())
             assert "(not recorded)" not in [state.command for state in states if state.packages]
         found = state(self.prefix)
-        assert found in (self.old, self.new)
+        assert found in (self.old, self.new), (found.keys() ^ self.old.keys(), found.keys() ^ self.new.keys())
         return "old" if found == self.old else "new"
 
 
