@@ -211,6 +211,7 @@ def test_a_second_arch_list_reuses_xformers_code_although_it_includes_thrust(onl
     env = {"NVCC_FLAGS": f"-DFACTOR={tmp_path.stat().st_mtime_ns % 10**7}"}
     online.configure(package={"xformers": {"version": "0.0.35", "env": env, **source}})
     online.configure(external={part: {"prefix": str(online.root)} for part in ("cublas", "cusparse", "cusolver")})
+    online.env["BUILDKIT_BUILD_DIR"] = str(tmp_path / "build")  # another test may hold the shared tree of xformers
     wheel = ("wheel", "xformers", "--python", venv.python, "--out", "dist", "-v")
     online.run(*wheel, "--arch", "9.0a").ok()
 
