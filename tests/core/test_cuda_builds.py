@@ -84,6 +84,7 @@ def test_a_second_arch_list_reuses_the_first_arch_with_the_newest_nvcc(saxpy, tm
     project = saxpy(
         {"CMakeLists.txt": LISTS, "saxpy.cu": KERNEL.replace("saxpy_kernel", f"k{time.time_ns()}")}, "cmake"
     )
+    project.env["BUILDKIT_BUILD_DIR"] = str(tmp_path / "build")  # another test may hold the shared tree of saxpy
     first = project.run("install", "saxpy", "--cuda", "13.5", "--arch", "9.0", "-v").ok()
 
     second = project.run("install", "saxpy", "--cuda", "13.5", "--arch", "8.0;9.0", "-v").ok()
