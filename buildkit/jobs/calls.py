@@ -13,6 +13,7 @@ from pathlib import Path
 import msgspec
 
 from ..model.arch import Archs
+from ..model.digests import text_digest
 from ..toolchain.arch_flags import enforce
 from ..toolchain.cxx_standard import at_least
 from ..toolchain.installed import NATIVE_CPU
@@ -27,6 +28,7 @@ _PROBE = re.compile(
 )
 _COMPILES = {"-c", "-dc", "-dw", "--compile", "--device-c", "-cubin", "--cubin", "-ptx", "--ptx", "-fatbin", "--fatbin"}
 _SOURCES = (".c", ".C", ".s", ".S", ".cc", ".cpp", ".cxx", ".cu", ".hip")
+_HIP = re.compile(r"(^|/|^-x)hip(cc)?$|^--offload-arch=")
 _NATIVE = re.compile(r"-m(arch|cpu|tune)=native|-xHost")
 _OPTION_FILE_FLAGS = ("--options-file", "-optf")
 # What the preprocessor reads is in the cache's key, and what the compiler writes is no input.
@@ -84,6 +86,11 @@ class CompilerCalls:
         cacheable = compiles and not (native or secret or self._has_hidden_input(whole, cwd))
         if cacheable and os.path.basename(argv[0]) == "nvcc":
             argv = _UNKNOWN_TO_SCCACHE.sub(r"\1=", "\0".join(argv)).split("\0")
+        if cacheable and any(map(_HIP.search, whole)):
+            # clang puts a symbol named after the file into each HIP object. The cache's key has no name, so two files
+            # of equal text would get one object, and the link would fail. This flag is in the key, and changes no code.
+            names = (word for flag, word in pairwise(whole) if flag == "-o" or word.endswith(_SOURCES))
+            argv = [*argv, f"-frandom-seed={text_digest(*(ascii(cwd / name) for name in names))[:16]}"]
         if cacheable and self.when_cached and (stand_in := self.when_cached.get((cwd / argv[0]).resolve())):
             argv = [str(stand_in), *argv[1:]]
         return Call(argv, cacheable=cacheable)

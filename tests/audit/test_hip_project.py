@@ -54,3 +54,14 @@ def test_a_project_that_ships_code_for_its_own_gfx_fails_the_proof_and_installs_
     assert result.exit_code == 1
     assert "lib/libfill.so lacks gfx90a: it has code for gfx908" in result.stderr
     assert project.prefix_contents() == {}
+
+
+def test_two_hip_files_of_equal_text_do_not_share_a_cached_object(project, need):
+    """Newer clangs name a symbol after each file, so one object twice fails the link, as it did for MAGMA."""
+    need("hipcc")
+    lists = SOURCES["CMakeLists.txt"].replace("SHARED fill.hip", "SHARED fill.hip one.hip other.hip")
+    project.declare("fill", {**SOURCES, "CMakeLists.txt": lists, "one.hip": "", "other.hip": ""}, build="cmake", **FILL)
+
+    said = project.run("install", "fill", "--arch", "gfx90a", "--jobs", "1", "-v").ok().stderr
+
+    assert "sccache: hits {}" in said and "'HIP': " in said
