@@ -15,7 +15,7 @@ from ..model.direct import PYPI
 from ..model.errors import FetchError, Refused, refuse_all, suggest
 from ..model.pins import Upstream
 from ..model.plan import Request
-from ..model.recipe import Recipe, Spec
+from ..model.recipe import Spec
 from ..model.records import Package
 from ..model.version import Requirement, Version
 from ..prefix.receipt import Receipt
@@ -38,8 +38,7 @@ def outdated(session: Session, packages: Sequence[Package]) -> list[tuple[Packag
 
 
 def _newest_releases(session: Session, package: Package) -> Newest:
-    recipe = session.registry.find(package.name) or Recipe()
-    pins = recipe.pins if hasattr(recipe, "name") else None
+    pins = recipe.pins if (recipe := session.registry.find(package.name)) else None
     gpu = {package.gpu: Version(package.toolkit)} if package.gpu else {}
     spec = replace(
         Spec(name=package.name, version=Version(""), options=package.options, cpu=session.machine.cpu), **gpu
