@@ -174,6 +174,10 @@ class Recipe:
     role: Role = Role.PACKAGE
     pins_file: str = "pins.toml"
 
+    def uses_gpu(self, options: Mapping[str, Any]) -> bool:
+        """Tell whether it builds for one of `gpus`, where an option can make it CPU code."""
+        return bool(self.gpus)
+
     def requires(self, spec: Spec) -> list[str]:
         """Name what must be in the prefix at run time, as in `nccl>=2.27`. By default, `requires` of its pins."""
         return _that_apply(self.pins.requires, spec)

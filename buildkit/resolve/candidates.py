@@ -165,7 +165,7 @@ class _Judge:
 
     def _for_target(self, spec: Spec) -> Spec:
         recipe, like = self._recipe, self._like
-        if not recipe.gpus:
+        if not recipe.uses_gpu(spec.options):
             return spec
         target = self._context.target
         if target.gpu not in recipe.gpus:

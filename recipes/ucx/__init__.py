@@ -1,39 +1,57 @@
-"""UCX with its CUDA transports.
+"""UCX with the transports of CUDA, ROCm or neither.
 
 Its configure script takes whatever the machine happens to have, so each optional part is switched on or off here.
 """
 
 from __future__ import annotations
 
-from buildkit import Build, Option, Provides, Recipe, hookimpl
+from collections.abc import Mapping
+from typing import Any
 
-_LEFT_OUT = ("bfd", "fuse3", "gdrcopy", "go", "java", "knem", "rocm", "ugni", "xpmem")
+from buildkit import Build, Option, Provides, Recipe, Spec, hookimpl
+
+_LEFT_OUT = ("bfd", "fuse3", "gdrcopy", "go", "java", "knem", "ugni", "xpmem")
 _DEBUG_AIDS = ("assertions", "debug", "logging", "params-check")
+_RDMA_CORE = [f"lib{name}.so*" for name in ("ibverbs", "rdmacm", "mlx5", "efa")]
 
 
 class Ucx(Recipe):
-    """Communication over shared memory, TCP, InfiniBand and CUDA, as MPI and UCC use it."""
+    """Communication over shared memory, TCP, InfiniBand and GPUs, as MPI and UCC use it."""
 
     name = "ucx"
-    gpus = ("cuda",)
-    options = {"infiniband": Option(default=False, help="also build the InfiniBand and RoCE transports")}
+    gpus = ("cuda", "rocm")
+    options = {
+        "gpu": Option(default=True, help="include the transports for GPU memory"),
+        "infiniband": Option(default=False, help="also build the InfiniBand and RoCE transports; binaries have them"),
+    }
     provides = Provides(
         libraries=["ucp", "uct", "ucs", "ucm"],
         headers=["ucp/api/ucp.h"],
         programs=["ucx_info"],
-        files=["lib/ucx/libuct_cuda.so"],
         kernels=[],
         env={"UCX_HOME": "{prefix}"},
     )
 
+    def uses_gpu(self, options: Mapping[str, Any]) -> bool:
+        return bool(options["gpu"])
+
+    def provides_for(self, spec: Spec) -> Provides:
+        # configure goes on without a transport whose library it does not find.
+        transports = [f"lib/ucx/libuct_{spec.gpu}.so"] if spec.gpu else []
+        return self.provides.replace(files=transports, needs=_RDMA_CORE if spec.prebuilt else [])
+
     def build(self, build: Build) -> None:
+        if build.spec.prebuilt:
+            self._stage_binaries(build)
+            return
         if not (build.source / "configure").exists():
             _generate_configure(build)
         # UCX makes every warning an error, and each new compiler brings new ones. CFLAGS are left to the user.
         build.replace("configure", "-g -Wall -Werror", "-g -Wall")
         rdma = "with" if build.options["infiniband"] else "without"
         build.autotools(
-            f"--with-cuda={build.cuda.root}",
+            f"--with-cuda={build.cuda.root if build.spec.cuda else 'no'}",
+            f"--with-rocm={build.rocm.root if build.spec.rocm else 'no'}",
             *(f"--{rdma}-{part}" for part in ("verbs", "rdmacm")),
             *(f"--without-{part}" for part in _LEFT_OUT),
             *(f"--disable-{part}" for part in (*_DEBUG_AIDS, "static", "doxygen-doc", "openmp")),
@@ -41,6 +59,15 @@ class Ucx(Recipe):
         )
         for libtool_archive in build.stage.glob("lib/**/*.la"):
             libtool_archive.unlink()
+
+    def _stage_binaries(self, build: Build) -> None:
+        build.vendor()
+        build.copy("bin/ucx_info", "bin/ucx_perftest", into="bin")
+        build.copy("etc/ucx", into="etc")
+        build.pkg_config(*self.provides.libraries)
+        unwanted = ["*perftest_mad*", *([] if build.spec.gpu else ["*cuda*"])]
+        for plugin in {path for pattern in unwanted for path in build.stage.glob(f"lib/ucx/{pattern}")}:
+            plugin.unlink()
 
 
 def _generate_configure(build: Build) -> None:
