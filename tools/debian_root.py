@@ -19,7 +19,7 @@ _OF_THE_MACHINE = ("/etc/resolv.conf", "/etc/hosts", "/etc/ssl/certs", "/etc/pip
 
 
 def make_root(root: Path, suite: str, packages: Sequence[str], *, cpu: str = "") -> None:
-    """For another `cpu`, such as arm64, the packages are only unpacked."""
+    """For another `cpu`, such as arm64, the packages are only unpacked. `experimental` is laid over sid."""
     if (root / ".complete").exists():
         return
     indexes = subprocess.run(["apt-get", "update", "--print-uris"], capture_output=True, text=True, check=True).stdout
@@ -27,7 +27,10 @@ def make_root(root: Path, suite: str, packages: Sequence[str], *, cpu: str = "")
     kind = ["--variant=extract", f"--architectures={cpu}"] if cpu else ["--variant=apt"]
     expired = '--aptopt=Acquire::Check-Valid-Until "false"'  # a mirror's copy of sid may be weeks old
     options = ["--quiet", *kind, expired, f"--include={','.join(packages)}"]
-    subprocess.run(["mmdebstrap", *options, suite, root, f"deb {mirror} {suite} main"], check=True)
+    suites = ["sid", suite] if suite == "experimental" else [suite]
+    options += [f'--aptopt=APT::Default-Release "{suite}"'] if len(suites) > 1 else []
+    sources = (f"deb {mirror} {name} main" for name in suites)
+    subprocess.run(["mmdebstrap", *options, suites[0], root, *sources], check=True)
     (root / ".complete").touch()
 
 

@@ -1,4 +1,4 @@
-"""AMD's toolkit, as AMD installs it or as a distribution packages it. buildkit does not provision one."""
+"""AMD's toolkit, as AMD, a distribution or TheRock lays it out. buildkit does not provision one."""
 
 from __future__ import annotations
 
@@ -36,12 +36,12 @@ class Rocm(Platform):
         about = probes.ask(program, "--offload-arch=gfx900", "--version", env=_FOR_AMD)
         if not (hip := re.search(r"HIP version: ((\d+\.\d+)\S*)", about)):
             return None
-        root = program.resolve().parent.parent
+        clang, folder = re.search(r"clang version (\S+)", about), re.search(r"InstalledDir: (.+)", about)
+        root = _root_of(program, Path(folder[1].strip()) if folder else program)
         # HIP's version is not ROCm's release, but it is all that a distribution's packages tell.
         info = root / ".info/version"
         release = re.match(r"\d+\.\d+[\d.]*", info.read_text(errors="replace") if info.is_file() else hip[2])
         toolkit = Toolkit("rocm", root, Version(release[0] if release else hip[2]))
-        clang, folder = re.search(r"clang version (\S+)", about), re.search(r"InstalledDir: (.+)", about)
         if clang and folder:
             toolkit = _with_clang(toolkit, Path(folder[1].strip()), Version(clang[1]).major, probes)
         programs = "".join(probes.digest(file)[:8] for file in filter(None, (program, toolkit.clang)))
@@ -92,13 +92,26 @@ class Rocm(Platform):
         return dict.fromkeys(("CMAKE_HIP_ARCHITECTURES", "GPU_TARGETS", "AMDGPU_TARGETS"), archs.cmake)
 
 
+def _root_of(hipcc: Path, clang_folder: Path) -> Path:
+    """Return the folder with the whole toolkit.
+
+    TheRock's wheels put a script on the PATH and the compiler in `_rocm_sdk_core`. The CMake files and the other
+    libraries' headers are in `_rocm_sdk_devel` beside it, among links to the rest.
+    """
+    own = hipcc.resolve().parent.parent
+    around_clang = (parent / name for parent in clang_folder.parents for name in ("_rocm_sdk_devel", "_rocm_sdk_core"))
+    roots = (hipcc.parent.resolve().parent, *around_clang, own)
+    return next((root for root in roots if all(map(os.path.isfile, (root / ".info/version", root / "bin/hipcc")))), own)
+
+
 def _with_clang(toolkit: Toolkit, folder: Path, major: int, probes: Probes) -> Toolkit:
-    """Add what the clang behind hipcc tells. A distribution numbers its programs, and moves the device libraries."""
+    """Add what the clang behind hipcc tells. A distribution numbers its programs, and each moves the bitcode."""
     clang = next((path for name in (f"clang++-{major}", "clang++") if (path := folder / name).exists()), None)
     if clang is None:
         return toolkit
     listed = probes.ask(clang, "--target=amdgcn-amd-amdhsa", "-nogpulib", "--print-supported-cpus")
-    homes = [toolkit.root, toolkit.lib, Path(probes.ask(clang, "-print-resource-dir").strip() or toolkit.root)]
+    resources = Path(probes.ask(clang, "-print-resource-dir").strip() or toolkit.root)
+    homes = [toolkit.root, toolkit.lib, folder.parent, resources, resources / "lib"]
     home = next((home for home in homes if (home / "amdgcn/bitcode").is_dir()), toolkit.root)
     return msgspec.structs.replace(
         toolkit,

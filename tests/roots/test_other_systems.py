@@ -109,3 +109,24 @@ def test_real_magma_builds_for_gfx942_with_debians_rocm_and_loads(online, need):
 
     assert online.run("inspect", online.prefix / "lib/libmagma.so", "--json").json()["archs"] == ["gfx942"]
     sid.loads(online.prefix / "lib/libmagma.so")
+
+
+def test_a_small_library_builds_with_rocm_7_2_for_the_asked_archs_alone(online, need):
+    system = System(online, need, "experimental", ["hipcc", "libamdhip64-dev", "g++", "make"])
+    files = {
+        "fill.hip": f"#include <hip/hip_runtime.h>\n__global__ void fill(long *x) {{ *x = {time.time_ns()}; }}\n",
+        "CMakeLists.txt": """
+            cmake_minimum_required(VERSION 3.21)
+            project(fill HIP)
+            add_library(fill SHARED fill.hip)
+            set_property(TARGET fill PROPERTY HIP_ARCHITECTURES gfx906)
+            install(TARGETS fill)
+        """,
+    }
+    online.declare("fill", files, build="cmake", gpu="rocm", libraries=["fill"])
+
+    system.install("fill", "--rocm", "7.2", "--arch", "gfx942;gfx950;gfx1201")
+
+    library = online.prefix / "lib/libfill.so"
+    assert set(online.run("inspect", library, "--json").json()["archs"]) == {"gfx942", "gfx950", "gfx1201"}
+    system.loads(library)
