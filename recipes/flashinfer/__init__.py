@@ -32,6 +32,7 @@ class Flashinfer(Recipe):
         "dtypes": Option(default=_DTYPES[:2], choices=_DTYPES, help="the data types of attention"),
         "head-dims": Option(default=["64", "128"], choices=_SIZES, help="the head sizes of attention"),
         "features": Option(default=[], choices=_FEATURES, help="attention variants to compile besides the plain one"),
+        "modules": Option(default=[], help="of those groups, compile only the modules whose names match these globs"),
     }
 
     def provides_for(self, spec: Spec) -> Provides:
@@ -62,6 +63,10 @@ class Flashinfer(Recipe):
         notes = []
         if not spec.options["aot"]:
             notes.append("each kernel will compile on first use: that machine needs nvcc, g++ and ninja")
+        elif spec.options["modules"]:
+            notes.append(
+                "the other modules will compile on first use: for those, that machine needs nvcc, g++ and ninja"
+            )
         elif others := sorted(set(GROUPS) - set(spec.options["kernels"])):
             notes.append(
                 f"the groups {', '.join(others)}, and attention with other data types, sizes or features, will compile "

@@ -15,6 +15,7 @@ import re
 import sys
 import types
 from collections.abc import Callable
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ _REASONS = {
 
 def main() -> None:
     parser = argparse.ArgumentParser()
-    for name in ("--kernels", "--dtypes", "--head-dims", "--features"):
+    for name in ("--kernels", "--dtypes", "--head-dims", "--features", "--modules"):
         parser.add_argument(name, type=lambda text: text.split(","), required=True)
     parser.add_argument("--work", required=True)
     parser.add_argument("--out", required=True)
@@ -41,6 +42,7 @@ def main() -> None:
     sys.argv = ["aot", "--out-dir", args.out, "--build-dir", args.work]
     _configure(
         aot,
+        list(filter(None, args.modules)),
         f16_dtype_=[getattr(aot.torch, name) for name in args.dtypes if not name.startswith("float8")],
         f8_dtype_=[getattr(aot.torch, name) for name in args.dtypes if name.startswith("float8")],
         fa2_head_dim_=[aot.parse_head_dim(size) for size in sizes],
@@ -99,7 +101,7 @@ def _keep_only(module: Any, chosen: list[str]) -> None:
             setattr(module, name, guard(name, value))
 
 
-def _configure(aot: Any, **choices: Any) -> None:
+def _configure(aot: Any, globs: list[str], **choices: Any) -> None:
     """Override the arguments of the function that lists the modules. Its command line cannot ask for no 8-bit type."""
     list_modules = aot.gen_all_modules
 
@@ -109,10 +111,21 @@ def _configure(aot: Any, **choices: Any) -> None:
         specs = [spec for spec in specs if spec is not _LEFT_OUT]
         if all(spec.name == "spdlog" for spec in specs):
             sys.exit("error: this release has no kernel of the chosen groups for these archs")
+        specs = _matching(specs, globs) if globs else specs
         print("compiling", *(spec.name for spec in specs), sep="\n  ", flush=True)
         return specs
 
     aot.gen_all_modules = configured
+
+
+def _matching(specs: list[Any], globs: list[str]) -> list[Any]:
+    chosen = {"spdlog"}
+    for glob in globs:
+        if not (names := [spec.name for spec in specs if fnmatchcase(spec.name.lower(), glob.lower())]):
+            print("the chosen groups have", *(spec.name for spec in specs), sep="\n  ", flush=True)
+            sys.exit(f"error: no module matches {glob!r} of flashinfer.modules; the log lists them all")
+        chosen.update(names)
+    return [spec for spec in specs if spec.name in chosen]
 
 
 if __name__ == "__main__":

@@ -186,11 +186,12 @@ def test_each_of_flashinfers_generators_falls_in_the_group_that_a_user_would_gue
     assert {name: group_of(name) for name in groups} == groups
 
 
-def test_only_the_chosen_kernels_reach_flashinfers_wheel(online, venv, need, tmp_path):
+@pytest.mark.parametrize("choice", [{"head-dims": [128, "192x128"]}, {"modules": ["Decode_*_128"]}], ids=str)
+def test_only_the_chosen_kernels_reach_flashinfers_wheel(online, venv, need, tmp_path, choice):
     release = re.search(r"release (\d+\.\d+)", subprocess.check_output([need("nvcc"), "--version"], text=True))
     venv.add_torch(cuda=release[1])
     source = online.archive("flashinfer", {**FLASHINFER, "stamp": str(tmp_path.stat().st_mtime_ns)})
-    options = {"kernels": ["decode", "rope"], "dtypes": ["bfloat16"], "head-dims": [128, "192x128"]}
+    options = {"kernels": ["decode", "rope"], "dtypes": ["bfloat16"], **choice}
     online.configure(package={"flashinfer": {"version": "0.6.18", **source, "options": options}})
     # The stand-in includes none of their headers, and the real ones are a gigabyte.
     online.configure(external={part: {"prefix": str(online.root)} for part in ("cublas", "curand")})
