@@ -35,6 +35,8 @@ class CudaToolkit(Recipe):
 
     def build(self, build: Build) -> None:
         build.vendor()
+        if build.source_name == "nvidia":  # its archives also repeat the other parts' headers and shared libraries
+            build.copy("lib/*.a", into="lib")
         for programs in build.source.glob("**/bin"):  # NVIDIA's newer wheels have no cu++filt
             build.copy("*", into="bin", source=programs)
         # Makefiles and torch's extensions look in $CUDA_HOME/lib64.
@@ -42,9 +44,11 @@ class CudaToolkit(Recipe):
         (build.stage / "lib64").symlink_to("lib")
         if build.options["prune"]:
             flags = [f"-gencode=arch=compute_{sm},code=sm_{sm}" for sm in sorted(set(_code_to_keep(build)))]
+            # The toolkit has none where it came from wheels.
+            nvprune = next(build.stage.glob("bin/nvprune"), build.cuda.root / "bin/nvprune")
             for library in sorted(path for pattern in _PRUNED for path in build.stage.glob(f"lib/{pattern}")):
                 pruned = build.work / library.name
-                build.run(build.cuda.root / "bin/nvprune", *flags, *build.archs.flags, library, "-o", pruned)
+                build.run(nvprune, *flags, *build.archs.flags, library, "-o", pruned)
                 pruned.replace(library)
 
 
