@@ -7,4 +7,8 @@ from buildkit import RecipeFolders, hookimpl
 
 @hookimpl
 def buildkit_recipe_folders() -> list[RecipeFolders]:
-    return [RecipeFolders(__name__, tools=["cuda", "cuda_toolkit", "fallback_tools", "gcc", "meson", "python_tools"])]
+    return [
+        RecipeFolders(
+            __name__, tools=["cuda", "cuda_toolkit", "fallback_tools", "gcc", "halide_llvm", "meson", "python_tools"]
+        )
+    ]

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from buildkit import Build, Option, Provides, Recipe, hookimpl
+from buildkit import Build, Option, Provides, Recipe, Spec, hookimpl
 
 # CPython leaves out, with a mere notice, each module whose library it cannot find, and adds each that it can.
 _REQUIRED = ("ssl", "_hashlib", "zlib", "bz2", "lzma", "ctypes", "sqlite3", "readline", "curses")
-_LEFT_OUT = ("_tkinter", "_dbm", "_gdbm", "_uuid")
+_LEFT_OUT = ("_tkinter", "_dbm", "_gdbm", "_uuid", "_zstd", "nis")
 
 
 class Cpython(Recipe):
@@ -14,13 +14,21 @@ class Cpython(Recipe):
 
     name = "cpython"
     relocatable = False
-    options = {"optimize": Option(default=False, help="profile-guided optimisation; builds several times as long")}
+    options = {
+        "optimize": Option(default=False, help="profile-guided optimisation; builds several times as long"),
+        "free-threaded": Option(default=False, help="build without the global interpreter lock"),
+    }
     provides = Provides(libraries=["python3"], programs=["python3", "pip3"])
+
+    def refusals(self, spec: Spec) -> list[str]:
+        too_old = spec.options["free-threaded"] and spec.version.matches("<3.13")
+        return ["free-threaded needs CPython 3.13 or newer"] if too_old else []
 
     def build(self, build: Build) -> None:
         # sysconfig keeps the compilers that configure saw, for building extensions. So only make gets the cached one.
         cached = f"CC={build.cached(build.cc)}"
         optimize = build.options["optimize"]
+        (build.source / "Modules/Setup.local").write_text("\n".join(["*disabled*", *_LEFT_OUT, ""]))
         build.autotools(
             f"--with-openssl={build.deps}",
             "--enable-shared",
@@ -28,7 +36,7 @@ class Cpython(Recipe):
             "--without-ensurepip",
             # The profile comes from running the tests, and no cache can tell two profiles apart.
             "--enable-optimizations" if optimize else "--disable-test-modules",
-            *(f"py_cv_module_{module}=n/a" for module in _LEFT_OUT),
+            *(["--disable-gil"] if build.options["free-threaded"] else []),
             targets=[] if optimize else [cached],
             # Python would rewrite a .pyc file whose source has a new time, or new paths as sysconfig's data has,
             # and the install would count as damaged.

@@ -123,8 +123,9 @@ def test_a_program_links_nvidias_nccl_by_pkg_config(online):
 @pytest.mark.smoke
 def test_real_nccl_builds_with_one_kernel_and_a_program_runs_against_it(online, need):
     cuobjdump = need("cuobjdump")
+    options = ("-o", "nccl.kernels=SendRecv", "-o", "nccl.static=true")
 
-    online.run("install", "nccl==2.29.7", "--cuda", "12.8", "--arch", "9.0", "-o", "nccl.kernels=SendRecv").ok()
+    online.run("install", "nccl==2.29.7", "--cuda", "12.8", "--arch", "9.0", *options).ok()
 
     library = online.prefix / "lib/libnccl.so"
     images = subprocess.check_output([cuobjdump, "--list-elf", library], text=True)
@@ -134,3 +135,6 @@ def test_real_nccl_builds_with_one_kernel_and_a_program_runs_against_it(online, 
     (nccl,) = (package for package in online.run("list", "--json").json()["packages"] if package["name"] == "nccl")
     assert (nccl["archs"], nccl["unproven"]) == (["9.0"], [])
     assert version_by_pkg_config(online) == "22907"
+    online.write({"alone.c": VERSION_PROGRAM})
+    online.run("run", "--", "cc", "alone.c", "-lnccl_static", "-lcudart_static", "-lstdc++", "-lm", "-o", "alone").ok()
+    assert subprocess.check_output([online.root / "alone"], env={}, text=True) == "22907"

@@ -30,6 +30,12 @@ def test_cpython_is_built_for_each_prefix_and_its_openssl_once(project, tmp_path
     assert one["cpython"] != other["cpython"]
 
 
+def test_free_threading_is_refused_for_a_cpython_that_lacks_it(project):
+    result = project.run("install", "cpython==3.12.12", "-o", "cpython.free-threaded=true")
+
+    assert result.exit_code == 2 and "3.13 or newer" in result.stderr
+
+
 @pytest.mark.real
 @pytest.mark.parametrize(
     ("package", "command", "expected"),
