@@ -4,6 +4,9 @@ The jobserver alone cannot do this: make takes a token back before we could with
 job's size or threads, and a `-j` in someone's script leaves the pool. So each launcher asks here first. It makes a
 named pipe and a file of its arguments, sends us their name, and waits for a line on the pipe. Its end closes when the
 compile is over, however it ends.
+
+sccache's server runs one step for each core, whichever files they belong to. So where a package may use every core, an
+nvcc call hands it the steps of all its archs at once, and the last file of a build keeps no core idle.
 """
 
 from __future__ import annotations
@@ -23,7 +26,7 @@ import msgspec
 from ..host.resources import available_bytes
 from ..threads import in_thread
 from .calls import Call
-from .memory import Capacity, Share, room_for, threads_of, with_threads
+from .memory import Capacity, Share, nvcc_targets, room_for, threads_of, with_threads
 from .processes import Children
 
 _SAMPLE_SECONDS = 0.2
@@ -37,6 +40,7 @@ class PackageJobs(msgspec.Struct, eq=False):
     review: Callable[[list[str], Path], Call]
     """Judges a command line, given its working folder."""
     use_cache: Callable[[], bool]
+    cache_pools_steps: bool = False
     held_back: bool = False
 
 
@@ -48,6 +52,9 @@ class _Job(msgspec.Struct):
     asked: int
     """The threads that nvcc was told to use, or 0."""
     threads: int = 1
+    """The jobs that it counts as."""
+    pooled: bool = False
+    """The compile cache spreads its archs over the cores."""
 
 
 class JobLimiter:
@@ -137,24 +144,34 @@ class JobLimiter:
                 continue
             if self._running and not self._fits(package, 1):
                 return
-            wish = min(job.asked, package.share.jobs - own)
+            job.pooled = self._may_pool(job, own)
+            wish = 1 if job.pooled else min(job.asked, package.share.jobs - own)
             job.threads = next((threads for threads in range(wish, 1, -1) if self._fits(package, threads)), 1)
             self._running[fd] = self._waiting.pop(fd)
             _answer(fd, job)
 
-    def _fits(self, package: PackageJobs, threads: int) -> bool:
-        running = self._running.values()
-        if sum(other.threads for other in running) + threads > self._capacity.size:
+    def _may_pool(self, job: _Job, own: int) -> bool:
+        """Tell whether its package, of which `own` jobs run, could have a step on every core."""
+        package, cores = job.package, self._capacity.cores
+        if not (package.cache_pools_steps and job.call.cacheable and nvcc_targets(job.call.argv) > 1):
             return False
-        fits = room_for(
+        return package.share.jobs >= cores and self._has_memory(package, cores - own) and package.use_cache()
+
+    def _fits(self, package: PackageJobs, threads: int) -> bool:
+        if sum(other.threads for other in self._running.values()) + threads > self._capacity.size:
+            return False
+        fits = self._has_memory(package, threads)
+        package.held_back |= not fits
+        return fits
+
+    def _has_memory(self, package: PackageJobs, threads: int) -> bool:
+        return room_for(
             threads * package.share.bytes_per_job,
-            reserved=sum(other.threads * other.package.share.bytes_per_job for other in running),
+            reserved=sum(other.threads * other.package.share.bytes_per_job for other in self._running.values()),
             used=self._used_bytes,
             available=available_bytes(),
             limit=self._capacity.memory_bytes,
         )
-        package.held_back |= not fits
-        return fits
 
     def _sample(self) -> None:
         sizes = self._children.memory()
@@ -169,12 +186,16 @@ class JobLimiter:
 
     def _could_run_fewer(self) -> bool:
         """A kill is of use only if whichever package it hits can resume with fewer jobs."""
-        return len(self._running) > 1 and all(job.package.share.jobs > 1 for job in self._running.values())
+        running = self._running.values()
+        are_several = len(running) > 1 or any(job.pooled or job.threads > 1 for job in running)
+        return are_several and all(job.package.share.jobs > 1 for job in running)
 
 
 def _answer(fd: int, job: _Job) -> None:
     """Let a launcher start. If its command has changed, the file of its arguments becomes the line that sets it."""
-    argv = with_threads(job.call.argv, job.threads) if job.asked else job.call.argv
+    argv = job.call.argv
+    if job.pooled or job.asked:
+        argv = with_threads(argv, nvcc_targets(argv) if job.pooled else job.threads)
     if changed := argv != job.given:
         Path(f"{job.pipe}.args").write_bytes(os.fsencode(f"set -- {shlex.join(argv)}\n"))
     mode = "cache" if job.call.cacheable and job.package.use_cache() else "plain"

@@ -14,6 +14,7 @@ import msgspec
 from ..model.amounts import count, size_text
 
 MAX_RESUMES = 3
+_THREADS = re.compile(r"\0(?:--threads[\0=]|-t[\0=]?)(\d+)(?=\0|$)")
 _HEADROOM = 0.9
 """The share of the limit that jobs may plan for. The rest absorbs growth between two samples."""
 
@@ -70,17 +71,18 @@ def fewer_jobs(jobs: int, *, resumes: int) -> int | None:
     return 1 if resumes == MAX_RESUMES - 1 else jobs // 2
 
 
+def nvcc_targets(argv: Sequence[str]) -> int:
+    """Count the archs of an nvcc command, whose steps could run side by side. 0 for any other command."""
+    is_nvcc = any(arg.endswith("nvcc") for arg in argv[:3])
+    return max(1, len(set(re.findall(r"\bsm_\d+[af]?", " ".join(argv))))) if is_nvcc else 0
+
+
 def threads_of(argv: Sequence[str], *, cores: int) -> int:
-    """Count the threads that an nvcc command asks for and could use, which is one for each arch. 0 if it names none."""
-    if not any(arg.endswith("nvcc") for arg in argv[:3]):
-        return 0
-    line = " ".join(argv)
-    asked = re.findall(r" (?:--threads[ =]|-t[ =]?)(\d+)(?= |$)", line)
-    targets = len(set(re.findall(r"\bsm_\d+[af]?", line)))
-    return max(1, min(int(asked[-1]) or cores, targets)) if asked else 0
+    """Count the threads that an nvcc command asks for and could use. 0 if it names none."""
+    asked = _THREADS.findall("\0".join(argv))
+    return min(int(asked[-1]) or cores, nvcc_targets(argv)) if asked else 0
 
 
 def with_threads(argv: Sequence[str], threads: int) -> list[str]:
-    """Return an nvcc command with another number of threads."""
-    line = re.sub(r"\0(?:--threads[\0=]|-t[\0=]?)\d+(?=\0|$)", f"\0-t={threads}", "\0".join(argv))
-    return line.split("\0")
+    """Return an nvcc command with this number of threads."""
+    return [*_THREADS.sub("", "\0".join(argv)).split("\0"), f"-t={threads}"]

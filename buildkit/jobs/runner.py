@@ -60,7 +60,12 @@ class PackageRunner:
             runtime.reporter.note(f"{rules.label}: {count(self.jobs, 'job')}, {self._share.reason}")
             runtime.start_cache()
             cache = runtime.cache
-            self._jobs = PackageJobs(self._share, self._calls.review, use_cache=lambda: self._cached and cache.ready())
+            self._jobs = PackageJobs(
+                self._share,
+                self._calls.review,
+                use_cache=lambda: self._cached and cache.ready(),
+                cache_pools_steps=cache.name == "sccache" and not cache.farm_slots,
+            )
             number = runtime.limiter.register(self._jobs)
             self._bypassed = runtime.folder / f"{number}.bypassed"
             self._scripts.write_launcher(run=runtime.folder, package=number, cache=cache.program, cache_env=cache.env)

@@ -233,3 +233,22 @@ def test_the_users_number_wins_over_the_estimate():
 def test_a_farm_adds_jobs_that_cost_no_memory_here():
     share = Capacity(cores=4, memory_bytes=8 * GIB, farm=100).share(3 * GIB)
     assert share.jobs == 102 and share.jobs * share.bytes_per_job <= 6 * GIB
+
+
+@pytest.mark.parametrize(("jobs", "together"), [(None, True), (1, False)])
+def test_the_archs_of_one_file_compile_side_by_side_where_every_core_may_be_used(bench, need, jobs, together):
+    if resources.cores() < 2:
+        pytest.skip("needs two cores")
+    # Each arch has its own run of the preprocessor. The first waits a while for the second.
+    marks = bench.root / "arch"
+    wait = f"for _ in $(seq {300 if together else 10}); do [ $(ls {marks}.* | wc -l) = 1 ] || break; sleep 0.1; done"
+    count = f"ls {marks}.* | wc -l >>{bench.root}/seen"
+    script = f'case "$*" in *.cpp1.ii*) touch {marks}.$$; {wait}; {count} ;; esac'
+    host = bench.write("host/g++", f'#!/bin/sh\n{script}\nexec {need("g++")} "$@"\n')
+    bench.write("tiny/fill.cu", "__global__ void fill(int *x) { *x = 1; }\n")
+    archs = [f"-gencode=arch=compute_{sm},code=sm_{sm}" for sm in (80, 90)]
+
+    with bench.building(launcher="sccache", jobs=jobs) as runner:
+        bench.run(runner, runner.launcher, need("nvcc"), "-ccbin", host, *archs, "-c", "fill.cu", "-o", "fill.o")
+
+    assert (bench.root / "seen").read_text().split() == ["2" if together else "1", "2"]
