@@ -13,7 +13,7 @@ from . import results
 from .lab import Lab, Skip
 
 QUICK = ("overhead", "scale")
-SLOW = ("nccl", "store", "magma", "xformers", "remotes")
+SLOW = ("nccl", "one_file", "wheels", "store", "magma", "xformers", "remotes")
 
 
 def main() -> int:

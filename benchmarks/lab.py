@@ -63,6 +63,13 @@ class Lab:
             self.cache.mkdir(exist_ok=True)
             self.run("cp", "-a", "--reflink=auto", "--link", self.seed / "downloads", self.cache)
 
+    def toolkit(self, cuda: str, *parts: str) -> Path:
+        """Provision a toolkit with some more parts, for both sides to use."""
+        root, cache = self.folder / "toolkit", self.seed or self.folder / "toolkit-cache"
+        self.buildkit("install", "cuda-nvcc", *parts, f"--cuda={cuda}", "--prefix", root, "--cache-dir", cache)
+        (root / "lib64").symlink_to("lib")
+        return root
+
     def run(self, *argv: str | Path, cwd: Path | None = None, env: Mapping[str, str] | None = None) -> str:
         """Run a command and return all that it printed. A failure ends the benchmark: it would time nothing."""
         result = subprocess.run(

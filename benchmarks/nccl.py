@@ -30,9 +30,7 @@ _LISTS = [("9.0", "NCCL for 9.0, cold", 1.10), ("8.0;9.0", "then for 8.0 and 9.0
 def run(lab: Lab) -> Iterator[Row]:
     need("make", "the system")
     lab.seed_downloads()
-    toolkit = lab.folder / "toolkit"
-    lab.buildkit("install", "cuda-nvcc", "--cuda=12.8", "--arch=9.0", "--prefix", toolkit)
-    (toolkit / "lib64").symlink_to("lib")
+    toolkit = lab.toolkit("12.8")
     _prepare_source(lab)
     lab.write("buildkit.toml", _PROJECT)
 

@@ -15,6 +15,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+ROCM_PACKAGES = ("hipcc", "libhipblas-dev", "libhipsparse-dev", "g++", "make", "git")
 _OF_THE_MACHINE = ("/etc/resolv.conf", "/etc/hosts", "/etc/ssl/certs", "/etc/pip.conf", "/sys")
 
 

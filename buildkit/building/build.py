@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -177,7 +178,7 @@ class Build:
         """Stage the headers, libraries and licenses of an archive, wheel or conda package, and add missing links."""
         for path, folder in vendor_files(self.source, self.spec.name, static=static, stubs=stubs):
             (self.stage / folder).mkdir(parents=True, exist_ok=True)
-            _merge(path, self.stage / folder / path.name)
+            _merge(path, self.stage / folder / path.name, link=True)
         add_linker_names(self.stage / "lib")
 
     def replace(self, file: Text, old: str | re.Pattern[str], new: str) -> None:
@@ -223,11 +224,15 @@ def _spell(value: Value, true: str, false: str) -> str:
     return (true if value else false) if isinstance(value, bool) else str(value)
 
 
-def _merge(source: Path, target: Path) -> None:
+def _merge(source: Path, target: Path, *, link: bool = False) -> None:
     if source.is_dir() and not source.is_symlink():
         target.mkdir(exist_ok=True)
         for child in source.iterdir():
-            _merge(child, target / child.name)
-    else:
-        target.unlink(missing_ok=True)
-        shutil.copy(source, target, follow_symlinks=False)
+            _merge(child, target / child.name, link=link)
+        return
+    target.unlink(missing_ok=True)
+    if link:
+        with suppress(OSError):
+            os.link(source, target, follow_symlinks=False)
+            return
+    shutil.copy(source, target, follow_symlinks=False)

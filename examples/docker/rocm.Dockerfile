@@ -9,9 +9,11 @@ COPY . /buildkit
 RUN python3 -m venv /opt/buildkit && /opt/buildkit/bin/pip install --no-cache-dir /buildkit \
     && ln -s /opt/buildkit/bin/buildkit /usr/bin/
 
+ARG PACKAGES="magma aotriton"
+ARG ROCM=7.0
 ARG ARCH="gfx90a;gfx942"
 RUN --mount=type=cache,target=/var/cache/buildkit \
-    buildkit install magma aotriton --rocm 7.0 --arch "$ARCH" --prefix /build --cache-dir /var/cache/buildkit
+    buildkit install $PACKAGES --rocm "$ROCM" --arch "$ARCH" --prefix /build --cache-dir /var/cache/buildkit
 # To compile against them in the last stage, install into /opt/gpu and leave this out.
 RUN buildkit export --runtime --prefix /build --out /opt/gpu
 

@@ -25,8 +25,10 @@ RUN --mount=type=cache,target=/var/cache/buildkit \
 
 FROM tools AS flashinfer
 ARG FLASHINFER_ARCH="9.0a;10.0a"
+# Such as "-o flashinfer.kernels=norm,decode". The default set takes hours on a small machine.
+ARG FLASHINFER_OPTIONS=""
 RUN --mount=type=cache,target=/var/cache/buildkit \
-    buildkit wheel flashinfer --arch "$FLASHINFER_ARCH" --out /wheels
+    buildkit wheel flashinfer --arch "$FLASHINFER_ARCH" $FLASHINFER_OPTIONS --out /wheels
 
 FROM scratch AS wheels
 COPY --from=xformers /wheels/ /

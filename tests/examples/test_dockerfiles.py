@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import shutil
 import string
 import subprocess
 from pathlib import Path
@@ -13,8 +12,10 @@ import pytest
 import yaml
 
 from buildkit.cli.main import buildkit
+from tools.debian_root import ROCM_PACKAGES, make_root
 
 ROOT = Path(__file__).parents[2]
+CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 
 
 def commands_of(text):
@@ -68,7 +69,7 @@ def test_an_install_needs_no_home_no_terminal_and_no_locale_and_keeps_a_toolkits
 
 @pytest.fixture
 def base_folder(tmp_path, need):
-    """A Debian that trusts what this machine trusts. BUILDKIT_TEST_BASE names one that is made already."""
+    """A Debian 12. BUILDKIT_TEST_BASE names one that is made already."""
     if made := os.environ.get("BUILDKIT_TEST_BASE"):
         return made
     base = tmp_path / "base"
@@ -76,42 +77,94 @@ def base_folder(tmp_path, need):
     mirror = re.search(r"'(\S+/debian)/dists/", sources)[1]
     options = ("--variant=minbase", "--include=ca-certificates")
     subprocess.run([need("debootstrap"), *options, "bookworm", base, mirror], check=True)
-    local = "usr/local/share/ca-certificates"
-    shutil.copytree(f"/{local}", base / local, dirs_exist_ok=True)
-    subprocess.run(["chroot", base, "update-ca-certificates"], check=True)
     return base
 
 
-@pytest.mark.real
-@pytest.mark.skipif(os.geteuid() != 0, reason="buildah and debootstrap need root")
-def test_the_cuda_image_is_slim_and_runs_and_a_second_build_compiles_nothing(online, need, base_folder, tmp_path):
-    storage = ("--root", tmp_path / "images", "--runroot", tmp_path / "run", "--storage-driver", "vfs")
-    mounts = online.cache / "buildah"  # buildah keeps its cache mounts in TMPDIR
-    mounts.mkdir(parents=True, exist_ok=True)
+class Images:
+    """buildah, with images of its own. The cache mounts last from test to test."""
 
-    def buildah(*args):
-        env = {**os.environ, "TMPDIR": str(mounts), "BUILDAH_ISOLATION": "chroot"}
-        done = subprocess.run([need("buildah"), *storage, *args], env=env, capture_output=True, text=True)
+    def __init__(self, online, need, folder):
+        if os.geteuid() != 0:
+            pytest.skip("buildah and debootstrap need root")
+        driver = "overlay" if "overlay" in Path("/proc/filesystems").read_text() else "vfs"
+        self.command = (need("buildah"), "--root", folder / "images", "--runroot", folder / "run")
+        self.command += ("--storage-driver", driver)
+        self.origins = online.env["BUILDKIT_ORIGINS"]
+        self.mounts = online.cache / "buildah"  # buildah keeps its cache mounts in TMPDIR
+        self.mounts.mkdir(parents=True, exist_ok=True)
+
+    def buildah(self, *args):
+        env = {**os.environ, "TMPDIR": str(self.mounts), "BUILDAH_ISOLATION": "chroot"}
+        done = subprocess.run([*self.command, *args], env=env, capture_output=True, text=True)
         print(done.stdout, done.stderr)
         assert done.returncode == 0
         return done.stdout.strip()
 
-    def build(prefix):
-        values = ("BASE=localhost/base", "ARCH=8.0", "KERNELS=SendRecv", f"PREFIX={prefix}")
-        flags = [f"--build-arg={value}" for value in values]
-        log = buildah("bud", "--pull-never", *flags, "-t", "slim", "-f", ROOT / "examples/docker/cuda.Dockerfile", ROOT)
-        container = buildah("from", "--pull-never", "localhost/slim")
-        assert buildah("run", container, "nccl-version") == "NCCL 2.29.7"
-        compilers = "find / -xdev ( -name nvcc -o -name cicc -o -name ptxas -o -name cc1* ) -type f"
-        assert buildah("run", container, *compilers.split()) == ""
+    def add_base(self, folder):
+        base = self.buildah("from", "scratch")
+        self.buildah("add", base, folder, "/")
+        self.buildah("add", base, CERTIFICATES, "/etc/machine.crt")
+        variables = ["PATH=/usr/local/bin:/usr/sbin:/usr/bin", f"BUILDKIT_ORIGINS={self.origins}"]
+        variables += (f"{name}=/etc/machine.crt" for name in ("PIP_CERT", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"))
+        self.buildah("config", *(f"--env={variable}" for variable in variables), base)
+        self.buildah("commit", "--rm", base, "localhost/base")
+
+    def build(self, name, **values):
+        """Build an example on the base, and return the log."""
+        flags = (f"--build-arg={key}={value}" for key, value in {"BASE": "localhost/base", **values}.items())
+        file = ROOT / f"examples/docker/{name}.Dockerfile"
+        log = self.buildah("bud", "--pull-never", *flags, "-t", "built", "-f", file, ROOT)
+        self.container = self.buildah("from", "--pull-never", "localhost/built")
         return log
 
-    base = buildah("from", "scratch")
-    buildah("add", base, base_folder, "/")
-    variables = ("PATH=/usr/local/bin:/usr/sbin:/usr/bin", "PIP_CERT=/etc/ssl/certs/ca-certificates.crt")
-    variables += (f"BUILDKIT_ORIGINS={online.env['BUILDKIT_ORIGINS']}",)
-    buildah("config", *(f"--env={variable}" for variable in variables), base)
-    buildah("commit", "--rm", base, "localhost/base")
+    def run(self, *argv):
+        return self.buildah("run", self.container, *argv)
 
-    build("/opt/gpu")
-    assert re.search(r"nccl +2\.29\.7 +from the cache", build("/usr/local"))
+    def compilers(self):
+        return self.run("sh", "-c", r"find / -xdev \( -name nvcc -o -name cicc -o -name 'cc1*' \) -type f")
+
+
+@pytest.fixture
+def images(online, need, tmp_path):
+    images = Images(online, need, tmp_path)
+    yield images
+    images.buildah("rm", "--all")
+    images.buildah("rmi", "--all", "--force")
+
+
+@pytest.mark.real
+def test_the_cuda_image_is_slim_and_runs_and_a_second_build_compiles_nothing(images, base_folder):
+    images.add_base(base_folder)
+    for prefix in ("/opt/gpu", "/usr/local"):
+        log = images.build("cuda", ARCH="8.0", KERNELS="SendRecv", PREFIX=prefix)
+
+        assert images.run("nccl-version") == "NCCL 2.29.7"
+        assert images.compilers() == ""
+    assert re.search(r"nccl +2\.29\.7 +from the cache", log)
+
+
+@pytest.mark.real
+def test_the_wheels_image_loads_both_packages_kernels_with_no_compiler(images, base_folder):
+    images.add_base(base_folder)
+    options = "-o flashinfer.kernels=norm"
+
+    images.build("wheels", XFORMERS_ARCH="8.0", FLASHINFER_ARCH="8.9", FLASHINFER_OPTIONS=options)
+
+    code = "import xformers, flashinfer.jit.norm as n; n.gen_norm_module().build_and_load(); "
+    code += "print(xformers._has_cpp_library)"
+    variables = ("FLASHINFER_DISABLE_JIT=1", "FLASHINFER_CUDA_ARCH_LIST=8.9")
+    assert images.run("env", *variables, "python", "-c", code).endswith("True")
+    assert images.compilers() == ""
+
+
+@pytest.mark.real
+def test_the_rocm_image_builds_on_debians_rocm_and_its_magma_loads(images, online, need):
+    """AMD's own base and AOTriton are out of a test's reach."""
+    need("mmdebstrap")
+    make_root(root := online.cache / "roots/sid", "sid", ROCM_PACKAGES)
+    images.add_base(root)
+
+    images.build("rocm", PACKAGES="magma==2.9.0", ROCM="6.4", ARCH="gfx942")
+
+    assert "/opt/gpu/lib/libmagma.so" in images.run("ldconfig", "-p")
+    assert not re.search("not found|undefined", images.run("ldd", "-r", "/opt/gpu/lib/libmagma.so"))

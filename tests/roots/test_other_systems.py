@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tools.debian_root import command_in, make_root
+from tools.debian_root import ROCM_PACKAGES, command_in, make_root
 
 pytestmark = [pytest.mark.real, pytest.mark.skipif(os.geteuid() != 0, reason="needs root")]
 CHECKOUT = Path(__file__).parents[2]
@@ -102,8 +102,7 @@ def test_a_build_for_an_older_glibc_on_debian_13_is_a_remote_hit_on_debian_11(on
 
 
 def test_real_magma_builds_for_gfx942_with_debians_rocm_and_loads(online, need):
-    packages = ["hipcc", "libhipblas-dev", "libhipsparse-dev", "g++", "make", "git"]
-    sid = System(online, need, "sid", packages)
+    sid = System(online, need, "sid", ROCM_PACKAGES)
 
     sid.install("magma==2.9.0", "--arch", "gfx942")
 

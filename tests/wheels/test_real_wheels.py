@@ -56,3 +56,12 @@ def test_flashinfer_loads_its_kernels_with_the_jit_turned_off(online, python, tm
     code = "from flashinfer.jit.norm import gen_norm_module as gen; print(callable(gen().build_and_load().rmsnorm))"
     env = {"FLASHINFER_DISABLE_JIT": "1", "FLASHINFER_CUDA_ARCH_LIST": "9.0", "HOME": str(tmp_path)}
     assert run(python, code, PYTHONPATH=str(needs), **env) == "True\n"
+
+
+def test_halide_runs_a_pipeline_and_inductor_finds_its_parts(online, python):
+    online.run("install", "halide", "--python", python.executable).ok()
+
+    online.run("verify", "--run").ok()
+    code = "from torch._inductor.codecache import HalideCodeCache as H; "
+    code += "print(H.find_header('HalideRuntime.h'), H.find_libautoschedule('Anderson2021'))"
+    assert all(map(os.path.isfile, run(python, code).split()))
