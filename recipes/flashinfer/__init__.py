@@ -15,6 +15,11 @@ if TYPE_CHECKING:
 _DTYPES = ["float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"]
 _SIZES = ["64", "128", "256", "512", "192x128"]
 _FEATURES = ["sliding-window", "soft-cap"]
+_UNDEFINED = [
+    "TVMFFI*",  # tvm_ffi has loaded its library before it opens a module
+    # Prefill has a branch for each tile size, and kernels only for those that it can choose for the head size.
+    "_ZN10flashinfer*BatchPrefillWith*KVCacheDispatchedILj*",
+]
 
 
 class Flashinfer(Recipe):
@@ -37,8 +42,7 @@ class Flashinfer(Recipe):
 
     def provides_for(self, spec: Spec) -> Provides:
         kernels = ["flashinfer/data/aot/*/*.so"] if spec.options["aot"] else []
-        # Its modules link no tvm_ffi: that package has loaded its library before it opens them.
-        return Provides(modules=["flashinfer"], kernels=kernels, compatible=True, needs=["TVMFFI*"])
+        return Provides(modules=["flashinfer"], kernels=kernels, compatible=True, needs=_UNDEFINED)
 
     def build_requires(self, spec: Spec) -> list[str]:
         if not spec.options["aot"]:
