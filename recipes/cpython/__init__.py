@@ -30,7 +30,7 @@ class Cpython(Recipe):
         optimize = build.options["optimize"]
         (build.source / "Modules/Setup.local").write_text("\n".join(["*disabled*", *_LEFT_OUT, ""]))
         build.autotools(
-            f"--with-openssl={build.deps}",
+            f"--with-openssl={build.spec.externals.get('openssl', build.deps)}",
             "--enable-shared",
             "--without-static-libpython",
             "--without-ensurepip",
