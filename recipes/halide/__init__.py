@@ -19,12 +19,16 @@ class Halide(Recipe):
         # Upstream asks git for the version.
         build.replace("pyproject.toml", "dynamic = ['version']", f'version = "{build.spec.version}"')
         build.replace("pyproject.toml", "metadata.version.provider", "# metadata.version.provider")
+        if build.spec.version.matches("21.0"):  # it lists a header that it no longer has
+            build.replace("src/autoschedulers/common/CMakeLists.txt", "Errors.h", "")
         llvm = build.deps / "llvm"
         defines = {
             **dict.fromkeys(("LLVM_ROOT", "Clang_ROOT", "ZLIB_ROOT", "zstd_ROOT"), str(llvm)),
             **dict.fromkeys(("Halide_LLVM_SHARED_LIBS", "Halide_WASM_BACKEND", "WITH_SERIALIZATION"), "OFF"),
             "WITH_UTILS": "OFF",
             "CMAKE_INSTALL_LIBDIR": "lib",
+            # LLVM's objects have relocations on `push` that older linkers, such as binutils 2.40's, relax into calls.
+            "CMAKE_SHARED_LINKER_FLAGS": "-Wl,--no-relax",
         }
         build.wheel(settings={f"cmake.define.{name}": value for name, value in defines.items()})
 
