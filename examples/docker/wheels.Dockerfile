@@ -25,7 +25,7 @@ RUN --mount=type=cache,target=/var/cache/buildkit \
 
 FROM tools AS flashinfer
 ARG FLASHINFER_ARCH="9.0a;10.0a"
-# Such as "-o flashinfer.kernels=norm,decode". The default set takes hours on a small machine.
+# Such as "-o flashinfer.kernels=norm,decode". Without it, the whole default set is compiled.
 ARG FLASHINFER_OPTIONS=""
 RUN --mount=type=cache,target=/var/cache/buildkit \
     buildkit wheel flashinfer --arch "$FLASHINFER_ARCH" $FLASHINFER_OPTIONS --out /wheels
