@@ -10,6 +10,8 @@ import os
 import re
 import shlex
 import shutil
+import sys
+import threading
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -49,8 +51,11 @@ leave() {
     [ "$1" != 137 ] || kill -9 $$  # so that make deletes the target
     exit "$1"
 }
-if [ "$mode" = cache ]; then
-    @cache@ "$@" 2>"$job.err" 7<&-
+if [ "$mode" = cache ] || [ "$mode" = steps ]; then
+    case $mode in
+        cache) @variables@ @cache@ "$@" ;;
+        steps) @variables@ @python@ -I -S @steps@ @cache@ "$@" ;;
+    esac 2>"$job.err" 7<&-
     status=$?
     [ $status != 254 ] || [ -s "$job.err" ] || status=137  # how sccache reports a compiler that was killed
     if [ $status = 0 ] || [ $status = 137 ] || @grep@ -Eq @killed@ "$job.err"; then
@@ -119,16 +124,18 @@ class Scripts:
         self._shims = folder / "bin"
         self._wrapped = self._folder / "cached"
         self._shimmed: str | None = None
+        self._lock = threading.Lock()
         self.launcher = self._folder / "launch"
 
     def write_launcher(self, *, run: Path, package: int, cache: str, cache_env: Mapping[str, str]) -> None:
         """`cache` is the program that goes before the compiler when the limiter answers `cache`."""
         tools = {name: shutil.which(name, path=os.defpath) or name for name in ("mkfifo", "cat", "grep")}
         words = {**tools, "run": run, "wrapped": self._wrapped, "shims": self._shims, "package": package}
-        words["killed"] = KILLED.pattern
+        words |= {"killed": KILLED.pattern, "cache": cache, "python": sys.executable}
+        words["steps"] = Path(__file__).with_name("hip_steps.py")
         values = {name: shlex.quote(str(value)) for name, value in words.items()}
         assignments = (f"{name}={shlex.quote(value)}" for name, value in cache_env.items())
-        _write(self.launcher, _LAUNCH, cache=" ".join([*assignments, shlex.quote(cache)]), **values)
+        _write(self.launcher, _LAUNCH, variables=" ".join(assignments), **values)
 
     def wrap(self, compiler: Path) -> Path:
         """The stand-in's path ends in the compiler's own, so the launcher can turn one back into the other."""
@@ -161,17 +168,21 @@ class Scripts:
 
     def with_shims(self, search_path: str) -> str:
         """Return a PATH on which make and ninja join the pool, and the watched programs leave a note."""
-        if search_path != self._shimmed:
-            templates = {"make": _MAKE, "gmake": _MAKE, "ninja": _NINJA, **dict.fromkeys(WATCHED_PROGRAMS, _WATCH)}
-            templates |= dict.fromkeys(("ccache", "sccache"), _OTHER_CACHE)
-            for name, template in templates.items():
-                if program := shutil.which(name, path=search_path):
-                    note = shlex.quote(str(self._folder / f"{name}.used"))
-                    _write(self._shims / name, template, program=shlex.quote(program), pool=POOL_VARIABLE, note=note)
-                else:
-                    (self._shims / name).unlink(missing_ok=True)
-            self._shimmed = search_path
+        with self._lock:
+            if search_path != self._shimmed:
+                self._write_shims(search_path)
+                self._shimmed = search_path
         return f"{self._shims}{os.pathsep}{search_path}"
+
+    def _write_shims(self, search_path: str) -> None:
+        templates = {"make": _MAKE, "gmake": _MAKE, "ninja": _NINJA, **dict.fromkeys(WATCHED_PROGRAMS, _WATCH)}
+        templates |= dict.fromkeys(("ccache", "sccache"), _OTHER_CACHE)
+        for name, template in templates.items():
+            if program := shutil.which(name, path=search_path):
+                note = shlex.quote(str(self._folder / f"{name}.used"))
+                _write(self._shims / name, template, program=shlex.quote(program), pool=POOL_VARIABLE, note=note)
+            else:
+                (self._shims / name).unlink(missing_ok=True)
 
     def used(self) -> set[str]:
         return {key for name, key in WATCHED_PROGRAMS.items() if (self._folder / f"{name}.used").exists()}

@@ -40,7 +40,8 @@ class PackageJobs(msgspec.Struct, eq=False):
     review: Callable[[list[str], Path], Call]
     """Judges a command line, given its working folder."""
     use_cache: Callable[[], bool]
-    cache_pools_steps: bool = False
+    cache_splits_calls: bool = False
+    """The cache is sccache, and it compiles on this machine."""
     held_back: bool = False
 
 
@@ -153,7 +154,7 @@ class JobLimiter:
     def _may_pool(self, job: _Job, own: int) -> bool:
         """Tell whether its package, of which `own` jobs run, could have a step on every core."""
         package, cores = job.package, self._capacity.cores
-        if not (package.cache_pools_steps and job.call.cacheable and nvcc_targets(job.call.argv) > 1):
+        if not (package.cache_splits_calls and job.call.cacheable and nvcc_targets(job.call.argv) > 1):
             return False
         return package.share.jobs >= cores and self._has_memory(package, cores - own) and package.use_cache()
 
@@ -199,5 +200,7 @@ def _answer(fd: int, job: _Job) -> None:
     if changed := argv != job.given:
         Path(f"{job.pipe}.args").write_bytes(os.fsencode(f"set -- {shlex.join(argv)}\n"))
     mode = "cache" if job.call.cacheable and job.package.use_cache() else "plain"
+    if mode == "cache" and job.call.hip_steps and job.package.cache_splits_calls:
+        mode = "steps"
     with suppress(BrokenPipeError):
         os.write(fd, f"{mode} {'changed' if changed else ''}\n".encode())

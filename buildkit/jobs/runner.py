@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TextIO
@@ -17,6 +18,7 @@ from ..model.amounts import MIB, count, size_text
 from ..model.build_tree import BuildTree
 from ..model.errors import BuildError, Refused
 from ..model.report import Task
+from ..threads import in_thread
 from ..toolchain.assembled import Toolchain
 from . import confine
 from .calls import CompilerCalls
@@ -47,6 +49,7 @@ class PackageRunner:
         self._share = runtime.capacity.share(rules.memory_per_job_mb * MIB)
         self._cached = rules.cached
         self._resumes = 0
+        self._trial: Future[None] | None = None
         self._clean = censor(rules.secrets)
         self._unenforced = runtime.new_file("unenforced")
         guarded = [runtime.settings.prefix.resolve()]
@@ -64,7 +67,7 @@ class PackageRunner:
                 self._share,
                 self._calls.review,
                 use_cache=lambda: self._cached and cache.ready(),
-                cache_pools_steps=cache.name == "sccache" and not cache.farm_slots,
+                cache_splits_calls=cache.name == "sccache" and not cache.farm_slots,
             )
             number = runtime.limiter.register(self._jobs)
             self._bypassed = runtime.folder / f"{number}.bypassed"
@@ -79,7 +82,10 @@ class PackageRunner:
         runtime.make_folder(log.parent)
         with log.open("w", encoding="utf-8", errors="replace", buffering=1) as file:
             runner = cls(runtime, tree, rules, log=file, task=task)
-            yield runner
+            try:
+                yield runner
+            finally:
+                runner._end_log()
             runner._conclude()
 
     @property
@@ -101,6 +107,7 @@ class PackageRunner:
         """Run a command to its end. If a compiler is killed, run it again in the same tree with fewer jobs."""
         while True:
             status, scanner = self._attempt(argv, cwd, env)
+            self._await_trial()
             if status == 0:
                 return
             killed = bool(scanner.kill) or status in _KILLED_STATUSES
@@ -116,6 +123,7 @@ class PackageRunner:
 
     def run_attached(self, argv: Sequence[str], *, cwd: Path, env: Mapping[str, str]) -> int:
         """Run the user's own command on the terminal, unconfined, and return its exit status."""
+        self._await_trial()
         with self._in_pool(env) as env:
             try:
                 process = subprocess.Popen(argv, cwd=cwd, env=env)
@@ -130,15 +138,22 @@ class PackageRunner:
         return status if status >= 0 else 128 - status
 
     def set_up(self, toolchain: Toolchain, env: Mapping[str, str]) -> None:
-        """Put the compilers on the PATH, and learn from a tiny file what would otherwise show deep in the build."""
+        """Put the compilers on the PATH, and start the trial, which runs beside the first command."""
         self._scripts.name_compilers(toolchain.compiler)
         if toolkit := toolchain.toolkit:
             self._scripts.mirror_toolkit(toolkit, self._toolkit_home)
             if self._runtime.cache.name == "sccache" and toolkit.gpu == "cuda" and toolkit.version.matches(">=13.3"):
                 self._calls.when_cached[toolkit.compiler.resolve()] = self._scripts.nvcc_for_sccache(toolkit.compiler)
+        if argv := toolchain.trial(self.launcher.parent):
+            self._trial = in_thread(lambda: self._try(toolchain, argv, env))
+
+    def _await_trial(self) -> None:
+        if self._trial:
+            self._trial.result()
+
+    def _try(self, toolchain: Toolchain, argv: list[str], env: Mapping[str, str]) -> None:
+        """Learn from a tiny file what would otherwise show deep in the build, or look like the project's fault."""
         folder = self.launcher.parent
-        if not (argv := toolchain.trial(folder)):
-            return
         status, scanner = self._attempt([str(self.launcher), *argv], folder, env)
         if status:
             message = f"cannot build {self._label}: {toolchain} fails on a tiny file"
@@ -147,11 +162,18 @@ class PackageRunner:
                 "choose another toolkit with --cuda or --rocm, or host compilers with BUILDKIT_CC and BUILDKIT_CXX"
             ]
             raise error
-        if self._report_bypasses("a tiny file", f"so {self._label} is built without it"):
+        if any("trial.o" in record.split() for record in self._bypasses()):
             self._cached = False
+            self._blame_cache("a tiny file", f"so {self._label} is built without it")
+
+    def _end_log(self) -> None:
+        wait(filter(None, [self._trial]))
+        for record in self._bypasses() if self._rules.compiles else ():
+            self._write(self._clean(f"# {self._runtime.cache.name} failed where the compiler alone did not: {record}"))
 
     def _conclude(self) -> None:
         """Tell what shaped a build that ended well."""
+        self._await_trial()
         for subject in sorted(self.unenforced):
             self._runtime.reporter.warn(f"{self._label}: {_UNENFORCED[subject]}")
         if replaced := self._calls.replaced:
@@ -162,21 +184,21 @@ class PackageRunner:
         if standard := self._calls.raised_to:
             self._runtime.reporter.note(f"{self._label}: its C++ standard was raised to C++{standard}, as torch needs")
         if self._rules.compiles:
-            self._report_bypasses(f"some files of {self._label}", "which were compiled without it")
+            if self._bypasses():
+                self._blame_cache(f"some files of {self._label}", "which were compiled without it")
             held = ", and jobs were held back" if self._jobs.held_back else ""
             self._write(
                 f"# the processes of this run have peaked at {size_text(self._runtime.limiter.peak_bytes)}{held}"
             )
 
-    def _report_bypasses(self, what: str, outcome: str) -> bool:
-        if not self._bypassed.exists():
-            return False
+    def _bypasses(self) -> list[str]:
+        """Return each call that failed only through the compile cache, with the cache's words."""
+        records = self._bypassed.read_text(errors="replace").split("\0") if self._bypassed.exists() else []
+        return [record.strip() for record in records[:-1]]
+
+    def _blame_cache(self, what: str, outcome: str) -> None:
         name = self._runtime.cache.name
-        for record in self._bypassed.read_text(errors="replace").split("\0")[:-1]:
-            self._write(self._clean(f"# {name} failed where the compiler alone did not: {record.strip()}"))
-        self._bypassed.unlink()
         self._runtime.blame_cache(f"{name} fails on {what}, {outcome}; its words are in {self._log.name}")
-        return True
 
     def _attempt(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> tuple[int, OutputScanner]:
         runtime = self._runtime

@@ -66,14 +66,15 @@ class Toolchain(msgspec.Struct, frozen=True):
         return {f"CMAKE_{language}_COMPILER_LAUNCHER": launcher for language in languages}
 
     def trial(self, folder: Path) -> list[str]:
-        """Write a tiny GPU file, and return the command that compiles it there. A host compiler has been probed."""
+        """Write a tiny GPU file, and return the command that compiles it there for one arch. A CPU build needs none."""
         if not self.toolkit:
             return []
         platform = PLATFORMS[self.toolkit.gpu]
         name, include = platform.tiny_file
         (folder / name).write_text(f"{include}\n{_TINY_KERNEL}\n")
         host = platform.host_flags(self.compiler)
-        return [str(self.toolkit.compiler), "-c", name, "-o", "trial.o", *self.archs.flags, *host]
+        newest = Archs(arch for arch in self.archs if arch.base == list(self.archs)[-1].base)
+        return [str(self.toolkit.compiler), "-c", name, "-o", "trial.o", *newest.flags, *host]
 
     def __str__(self) -> str:
         gpu = f"{self.toolkit.compiler.name} {self.toolkit.version} with " if self.toolkit else ""

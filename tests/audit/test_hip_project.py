@@ -1,5 +1,7 @@
 """A small HIP project through `buildkit install`, with the machine's own hipcc."""
 
+import re
+
 SOURCES = {
     "fill.hip": """
         #include <hip/hip_runtime.h>
@@ -65,3 +67,14 @@ def test_two_hip_files_of_equal_text_do_not_share_a_cached_object(project, need)
     said = project.run("install", "fill", "--arch", "gfx90a", "--jobs", "1", "-v").ok().stderr
 
     assert "sccache: hits {}" in said and "'HIP': " in said
+
+
+def test_another_arch_list_compiles_only_the_new_arch(project, need):
+    need("hipcc")
+    project.declare("fill", SOURCES, build="cmake", **FILL)
+    project.run("install", "fill", "--arch", "gfx90a").ok()
+
+    said = project.run("install", "fill", "--arch", "gfx90a;gfx1030").ok().stdout
+
+    assert installed_archs(project) == {"gfx90a", "gfx1030"}
+    assert re.search(r"sccache: [1-9]\d* of \d+ compile steps", said)
