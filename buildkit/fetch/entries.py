@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bz2
 import calendar
+import copy
 import gzip
 import io
 import lzma
@@ -17,7 +18,10 @@ from typing import IO, Literal, cast
 
 import msgspec
 import zstandard
+from msgspec.structs import replace
+from zlib_ng import zlib_ng
 
+from ..model.amounts import MIB
 from .limits import Limits
 
 UNREADABLE = (
@@ -26,6 +30,7 @@ UNREADABLE = (
     gzip.BadGzipFile,
     lzma.LZMAError,
     zlib.error,
+    cast(type[Exception], zlib_ng.error),
     zstandard.ZstdError,
     EOFError,
     ValueError,
@@ -48,6 +53,9 @@ class Member(msgspec.Struct, frozen=True):
     mtime: float = 0
     target: str = ""
     content: IO[bytes] | None = None
+    """To be read before the next entry."""
+    pieces: Iterator[bytes] | None = None
+    """In place of `content`, for a file that can be read beside the others, for as long as its archive is open."""
 
 
 def is_zip(file: IO[bytes]) -> bool:
@@ -71,15 +79,37 @@ def zip_entries(archive: zipfile.ZipFile, limits: Limits) -> Iterator[Member]:
         if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             # zipfile inflates the other methods with no bound on memory.
             raise BadArchive(f"{name!r} is compressed by a method other than deflate")
-        with archive.open(info) as content:
-            if stat.S_ISLNK(mode):
+        year, month, *rest = info.date_time
+        file = Member(
+            name, "file", info.file_size, bool(mode & 0o100), calendar.timegm((year, min(max(month, 1), 12), *rest))
+        )
+        if stat.S_ISLNK(mode):
+            with archive.open(info) as content:
                 yield Member(name, "symlink", target=os.fsdecode(content.read(limits.path_length + 1)))
-            elif stat.S_IFMT(mode) in (0, stat.S_IFREG):
-                year, month, *rest = info.date_time
-                mtime = calendar.timegm((year, min(max(month, 1), 12), *rest))
-                yield Member(name, "file", info.file_size, bool(mode & 0o100), mtime, content=content)
-            else:
-                yield Member(name, "special")
+        elif stat.S_IFMT(mode) not in (0, stat.S_IFREG):
+            yield Member(name, "special")
+        elif info.compress_type == zipfile.ZIP_DEFLATED and info.file_size > MIB:
+            yield replace(file, pieces=_inflated(archive, info))
+        else:
+            with archive.open(info) as content:
+                yield replace(file, content=content)
+
+
+def _inflated(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Iterator[bytes]:
+    """Read a member with zlib-ng, which takes a third less time than the zlib behind zipfile."""
+    raw = copy.copy(info)
+    raw.compress_type, raw.file_size = zipfile.ZIP_STORED, info.compress_size
+    del raw.CRC
+    inflater, crc, size = zlib_ng.decompressobj(-zlib_ng.MAX_WBITS), 0, 0
+    with archive.open(raw) as packed:
+        while not inflater.eof and size <= info.file_size:
+            data = inflater.unconsumed_tail or packed.read(MIB // 2)
+            if not (piece := inflater.decompress(data, MIB)) and not data:
+                break
+            crc, size = zlib_ng.crc32(piece, crc), size + len(piece)
+            yield piece
+    if (crc, size) != (info.CRC, info.file_size):
+        raise zipfile.BadZipFile(f"{info.filename!r} has another size or CRC than the archive lists")
 
 
 def tar_entries(file: IO[bytes], limits: Limits) -> Iterator[Member]:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from ..model.amounts import MIB
@@ -49,8 +51,11 @@ class Extraction:
     def holds(self, real_path: str) -> bool:
         return (real_path + "/").startswith(self.root + "/")
 
-    def write(self, entry: Member) -> None:
-        """Owners, setuid bits and the like are dropped: only the executable bit and the time are kept."""
+    def write(self, entry: Member, start: Callable[[Callable[[], object]], None]) -> None:
+        """Owners, setuid bits and the like are dropped: only the executable bit and the time are kept.
+
+        Each entry takes its place here, in order. `start` may fill a file in another thread.
+        """
         parts = self.parts(entry.name)
         if entry.kind == "folder":
             self.folder(parts)
@@ -60,15 +65,14 @@ class Extraction:
             os.symlink(entry.target, self.vacate(parts))
         elif entry.kind == "hardlink":
             self._hard_link(entry, parts)
-        elif entry.content is None:
+        elif entry.kind == "special":
             raise BadArchive(f"the entry {entry.name!r} is a device or another special file")
         else:
-            path = self.vacate(parts)
-            mode = 0o755 if entry.executable else 0o644
-            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-                shutil.copyfileobj(entry.content, file, MIB)
-                os.fchmod(file.fileno(), mode)  # whatever the umask: what only its owner may read counts as private
-            os.utime(path, (entry.mtime, entry.mtime))  # make and autotools compare these
+            descriptor = os.open(self.vacate(parts), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+            if entry.pieces:
+                start(partial(_fill, descriptor, entry))
+            else:
+                _fill(descriptor, entry)
 
     def vacate(self, parts: tuple[str, ...]) -> str:
         """Return the real path for a new file or link, with any earlier one gone."""
@@ -100,3 +104,14 @@ class Extraction:
         if not os.path.lexists(original) or (os.path.isdir(original) and not os.path.islink(original)):
             raise BadArchive(f"the hard link {entry.name!r} names {entry.target!r}, which is no earlier file")
         os.link(original, self.vacate(parts), follow_symlinks=False)
+
+
+def _fill(descriptor: int, entry: Member) -> None:
+    with open(descriptor, "wb") as file:
+        if entry.content:
+            shutil.copyfileobj(entry.content, file, MIB)
+        file.writelines(entry.pieces or ())
+        file.flush()
+        # Whatever the umask: what only its owner may read counts as private.
+        os.fchmod(descriptor, 0o755 if entry.executable else 0o644)
+        os.utime(descriptor, (entry.mtime, entry.mtime))  # make and autotools compare these

@@ -14,6 +14,7 @@ from ..model.amounts import GIB
 from ..model.build_tree import CONDA_LICENSES
 from ..model.errors import FetchError
 from ..model.pins import Archive
+from ..threads import side_by_side
 from .entries import UNREADABLE, BadArchive, Member, conda_payload, is_zip, tar_entries, zip_entries
 from .extraction import Extraction
 from .limits import Limits
@@ -87,10 +88,11 @@ def _conda_licenses(archive: zipfile.ZipFile, payload: str, limits: Limits) -> I
 
 def _write(entries: Iterable[Member], tree: Extraction, packed_bytes: int, limits: Limits) -> None:
     total_bytes = 0
-    for count, entry in enumerate(entries, start=1):
-        total_bytes += max(entry.size, 0)
-        _check(count, total_bytes, packed_bytes, limits)
-        tree.write(entry)
+    with side_by_side() as start:
+        for count, entry in enumerate(entries, start=1):
+            total_bytes += max(entry.size, 0)
+            _check(count, total_bytes, packed_bytes, limits)
+            tree.write(entry, start)
 
 
 def _check(entries: int, total_bytes: int, packed_bytes: int, limits: Limits) -> None:

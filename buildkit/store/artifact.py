@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -29,6 +29,8 @@ class Artifact(msgspec.Struct, frozen=True):
     """Tells this copy from one that is stored under the same key later."""
     provenance: Provenance | None = None
     """None if nobody knows where it came from."""
+    hashed: Mapping[str, tuple[int, int]] = {}
+    """The inode and write time of each large file whose digest this run has taken, and need not take again."""
 
 
 class DamagedArtifact(BuildkitError):

@@ -39,6 +39,12 @@ def _stored(artifact: Artifact, entry: Entry) -> Iterator[int]:
         os.close(descriptor)
 
 
+def identity_of(file: Path | int) -> tuple[int, int]:
+    """Return what changes when a file is written to or replaced."""
+    status = os.stat(file)
+    return status.st_ino, status.st_mtime_ns
+
+
 def read_checked(artifact: Artifact, entry: Entry) -> bytes:
     with _stored(artifact, entry) as source:
         data = os.read(source, entry.size)
@@ -50,6 +56,8 @@ def read_checked(artifact: Artifact, entry: Entry) -> bytes:
 def check_file(artifact: Artifact, entry: Entry) -> None:
     digest = hashlib.sha256()
     with _stored(artifact, entry) as source:
+        if artifact.hashed.get(entry.path) == identity_of(source):
+            return
         while chunk := os.read(source, CHUNK_BYTES // 4):
             digest.update(chunk)
     if digest.hexdigest() != entry.sha256:

@@ -23,7 +23,7 @@ from ..model.report import Reporter
 from ..threads import side_by_side
 from .artifact import Artifact, DamagedArtifact, check_record, is_name
 from .checksummed import Unreadable, encode_record, read_record
-from .files import CHUNK_BYTES, check_file, move_or_remove, remove_tree
+from .files import CHUNK_BYTES, check_file, identity_of, move_or_remove, remove_tree
 from .provenance import UNSIGNED, Provenance, combined, read_provenance, write_provenance
 from .runs import Run, pinned
 
@@ -203,7 +203,7 @@ class Store:
             with lock(self.lock_file(name, key, "discard"), what=f"the cached {name}", reporter=self._reporter):
                 folder = self._folder(name, key)
                 with suppress(FileNotFoundError):
-                    if _identity(folder / "manifest.json") == artifact.identity:
+                    if identity_of(folder / "manifest.json") == artifact.identity:
                         self._throw_away(folder)
         except NotWritable as error:
             message = f"the cached {name} is damaged, and cannot be replaced"
@@ -282,7 +282,7 @@ class Store:
     def _read(self, name: str, key: str) -> Artifact:
         path = self._folder(name, key) / "manifest.json"
         try:
-            identity = _identity(path)
+            identity = identity_of(path)
             with self._readers:
                 manifest, provenance = read_record(path, Manifest), read_provenance(path.parent)
         except PermissionError as error:
@@ -296,7 +296,9 @@ class Store:
         name, key = manifest.package.name, manifest.package.key
         (folder / "manifest.json").write_bytes(encode_record(manifest))
         write_provenance(folder, provenance)
-        identity = _identity(folder / "manifest.json")
+        identity = identity_of(folder / "manifest.json")
+        large = (entry.path for entry in manifest.entries if entry.size > CHUNK_BYTES)
+        hashed = {path: identity_of(folder / "files" / path) for path in large}
         place = self._folder(name, key)
         place.parent.mkdir(exist_ok=True)
         while (earlier := self.get(name, key)) is None:
@@ -305,7 +307,7 @@ class Store:
             try:
                 os.rename(folder, place)
                 self._served[name, key] = provenance
-                return Artifact(manifest, place / "files", identity, provenance)
+                return Artifact(manifest, place / "files", identity, provenance, hashed)
             except OSError as error:
                 if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
                     raise
@@ -314,11 +316,6 @@ class Store:
 
 def _content(entry: Entry) -> tuple[str, str, str, int, str]:
     return entry.path, entry.kind, entry.sha256, entry.size, entry.target
-
-
-def _identity(manifest: Path) -> tuple[int, int]:
-    status = manifest.stat()
-    return status.st_ino, status.st_mtime_ns
 
 
 def _move(source: Path, target: Path) -> None:

@@ -1,6 +1,7 @@
 import gzip
 import io
 import os
+import random
 import resource
 import subprocess
 import sys
@@ -86,6 +87,31 @@ def test_links_times_and_programs_are_kept_and_owners_and_setuid_bits_are_not(un
     library = (tree / "lib/libt.so.1").stat()
     assert (library.st_uid, library.st_mtime, library.st_mode & 0o700) == (os.getuid(), 10**9, 0o600)
     assert (tree / "configure").stat().st_mode & 0o7700 == 0o700
+
+
+def large_files():
+    chance = random.Random(1)
+    return {f"lib/{number}.so": chance.randbytes(1 << 19) + bytes(number << 20) for number in range(1, 12)}
+
+
+def test_a_zips_large_files_come_out_whole_and_the_last_of_one_name_wins(unpack):
+    files = large_files()
+    with pytest.warns(UserWarning, match="Duplicate"):
+        archive = zipped(("lib/1.so", bytes(9 << 20)), *((*file, 0o755) for file in files.items()), ("LICENSE", b""))
+
+    tree = unpack(archive)
+
+    assert {name: (tree / name).read_bytes() for name in files} == files
+    assert {(tree / name).stat().st_mode & 0o777 for name in files} == {0o755}
+
+
+@pytest.mark.parametrize("at", [38, 5000, 1 << 19])
+def test_a_large_file_that_was_damaged_before_its_zip_was_pinned_is_refused(unpack, at):
+    archive = bytearray(zipped(("lib/1.so", large_files()["lib/1.so"])))
+    archive[at] ^= 0xFF
+
+    with pytest.raises(FetchError, match="no valid tar, zip"):
+        unpack(bytes(archive))
 
 
 def test_a_zip_keeps_links_and_programs(unpack):

@@ -37,6 +37,18 @@ def add(store, stage, files=None, *, key="a1", days_unused=0):
     return artifact
 
 
+def test_a_large_file_that_is_written_to_after_this_run_stored_it_is_damaged(store, stage):
+    artifact = add(store, stage, {"lib/liba.so": bytes(2 << 20)})
+    store.check(artifact)
+    time.sleep(0.02)  # write times are as coarse as the kernel's tick
+
+    with (artifact.root / "lib/liba.so").open("r+b") as file:
+        file.write(b"x")
+
+    with pytest.raises(DamagedArtifact):
+        store.check(artifact)
+
+
 def test_the_builds_folder_leaves_text_and_links_but_not_binaries_or_similar_names(store, stage):
     (stage / "bin").mkdir()
     (stage / "bin/link").symlink_to(stage / "lib/a.pc")
