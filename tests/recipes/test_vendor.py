@@ -1,9 +1,12 @@
 """Vendors' binaries. Stand-ins in each kind of package prove the staging; the `real` tests install the real files."""
 
 import hashlib
+import re
 import subprocess
 import zipfile
+from pathlib import Path
 
+import msgspec
 import pytest
 
 CUDA = ("--cuda", "12.8", "--arch", "9.0")
@@ -161,3 +164,17 @@ def test_the_pruned_toolkit_keeps_the_code_that_its_gpu_runs_and_links_staticall
 
     archs = online.run("inspect", online.prefix / "lib/libcublasLt_static.a", "--json").json()["archs"]
     assert archs == ["8.0", "8.6"]
+
+
+@pytest.mark.parametrize("option", ["static", "prune"])
+def test_every_toolkit_has_static_libraries_of_the_shared_ones_versions_beside_its_usual_files(option):
+    recipes = Path(__file__).parents[2] / "recipes"
+    for release in msgspec.toml.decode((recipes / "cuda_toolkit/pins.toml").read_text())["release"]:
+        usual, *others = (source for source in release["source"] if source["when"]["cpu"] == "x86_64")
+        (source,) = (source for source in others if source["when"]["options"].get(option))
+        assert all(archive in source["archives"] for archive in usual["archives"]), release["version"]
+        urls = " ".join(archive["url"] for archive in source["archives"])
+        for name in ("cublas", "cufft", "curand", "cusolver", "cusparse", "nvjitlink"):
+            shared = msgspec.toml.decode((recipes / f"cuda/{name}.pins.toml").read_text())["release"]
+            versions = [r["version"] for r in shared if r["source"][0]["when"]["cuda"] == release["version"]]
+            assert re.search(rf"lib{name}-(?:static|linux-x86_64)-([\d.]+)-", urls)[1] in versions
