@@ -46,8 +46,7 @@ class Call(msgspec.Struct, frozen=True):
     cacheable: bool = False
     waits: bool = True
     """It is real work, which waits for a core."""
-    hip_steps: bool = False
-    """It may be a HIP file, which can be compiled arch by arch."""
+    may_be_hip: bool = False
 
 
 class CompilerCalls:
@@ -88,16 +87,14 @@ class CompilerCalls:
         cacheable = compiles and not (native or secret or self._has_hidden_input(whole, cwd))
         if cacheable and os.path.basename(argv[0]) == "nvcc":
             argv = _UNKNOWN_TO_SCCACHE.sub(r"\1=", "\0".join(argv)).split("\0")
-        hip_steps = False
-        if cacheable and any(map(_HIP.search, whole)):
-            hip_steps = argv == enforced and argv.count("-o") == 1
+        if may_be_hip := cacheable and any(map(_HIP.search, whole)):
             # clang puts a symbol named after the file into each HIP object. The cache's key has no name, so two files
             # of equal text would get one object, and the link would fail. This flag is in the key, and changes no code.
             names = (word for flag, word in pairwise(whole) if flag == "-o" or word.endswith(_SOURCES))
             argv = [*argv, f"-frandom-seed={text_digest(*(ascii(cwd / name) for name in names))[:16]}"]
         if cacheable and self.when_cached and (stand_in := self.when_cached.get((cwd / argv[0]).resolve())):
             argv = [str(stand_in), *argv[1:]]
-        return Call(argv, cacheable=cacheable, hip_steps=hip_steps)
+        return Call(argv, cacheable=cacheable, may_be_hip=may_be_hip)
 
     def _writes_to_guarded(self, argv: Sequence[str], cwd: Path) -> bool:
         """sccache's server is not confined, so it must not be the one to write there."""

@@ -1,10 +1,10 @@
-"""Compile a HIP file arch by arch, so that sccache keeps each arch by itself, as it does for nvcc.
+"""Send a call that may compile HIP through the compile cache: arch by arch where it can, as sccache does for nvcc.
 
-clang compiles the file for each arch, bundles the code objects, and compiles the host half around the bundle. This
-script makes each compile a call of its own. The object is the one that the whole call gives for the same -cuid. A
-call with other steps, as under -fgpu-rdc, stays whole.
+clang compiles a file for each arch, bundles the code objects, and compiles the host half around the bundle. This script
+makes each compile a call of its own. The object is the one that the whole call gives for the same -cuid. A call with
+other steps, as under -fgpu-rdc, stays whole.
 
-The launcher runs it as `hip_steps.py CACHE COMPILER ARGUMENTS`, so it imports only the standard library.
+The launcher runs it as `hip_steps.py MODE CACHE COMPILER ARGUMENTS`, so it imports only the standard library.
 """
 
 from __future__ import annotations
@@ -16,6 +16,8 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
 _EMBED = "-fcuda-include-gpubinary"
@@ -24,9 +26,21 @@ _ARCH_FLAG = re.compile(r"--(offload-arch|amdgpu-target|cuda-gpu-arch)=")
 _FOR_THE_HOST_HALF = re.compile(r"\0(-o\0[^\0]*|-M[FTQ]\0?[^\0]+|-MM?D|-MP)(?=\0|$)")
 
 
-def compile_in_steps(cache: str, argv: list[str]) -> None:
-    if not (bundler := _bundler(argv)):
-        os.execvp(cache, [cache, *argv])
+def main(mode: str, cache: str, *argv: str) -> None:
+    listing = subprocess.run([*argv, "-###"], capture_output=True).stderr
+    steps = [shlex.split(line) for line in os.fsdecode(listing).splitlines() if line.startswith(' "')]
+    # hipcc takes a .cpp file for HIP. sccache would tell it that the file is C++, and so lose the kernels.
+    if any(("-x", "hip") in pairwise(step) for step in steps):
+        argv = (argv[0], "-x", "hip", *argv[1:])
+    has_usual_steps = len(steps) > 2 and "offload-bundler" in steps[-2][0] and _EMBED in steps[-1]
+    is_spelt_out = argv.count("-o") == 1 and not any(word.startswith("@") for word in argv)
+    if mode == "hip-steps" and has_usual_steps and is_spelt_out:
+        _compile_in_steps(cache, argv, bundler=[word for word in steps[-2] if not _BUNDLER_FILES.match(word)])
+    else:
+        _run(cache, *argv)
+
+
+def _compile_in_steps(cache: str, argv: Sequence[str], *, bundler: Sequence[str]) -> None:
     archless = "\0".join(word for word in argv if not _ARCH_FLAG.match(word))
     # The halves find each other's static variables by this name. clang's own would change with the arch list.
     unit = hashlib.sha256(os.fsencode(f"{os.getcwd()}\0{archless}")).hexdigest()[:16]
@@ -54,18 +68,10 @@ def compile_in_steps(cache: str, argv: list[str]) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _bundler(argv: list[str]) -> list[str]:
-    """Ask clang for its steps. If they are the usual ones, return the bundler's command without its files."""
-    listing = subprocess.run([*argv, "-###"], capture_output=True).stderr
-    steps = [shlex.split(line) for line in os.fsdecode(listing).splitlines() if line.startswith(' "')]
-    is_usual = len(steps) > 2 and "offload-bundler" in steps[-2][0] and _EMBED in steps[-1]
-    return [word for word in steps[-2] if not _BUNDLER_FILES.match(word)] if is_usual else []
-
-
 def _run(*argv: str) -> None:
     if status := subprocess.call(argv):
         sys.exit(status if status > 0 else 128 - status)
 
 
 if __name__ == "__main__":
-    compile_in_steps(sys.argv[1], sys.argv[2:])
+    main(*sys.argv[1:])

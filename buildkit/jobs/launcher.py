@@ -51,10 +51,10 @@ leave() {
     [ "$1" != 137 ] || kill -9 $$  # so that make deletes the target
     exit "$1"
 }
-if [ "$mode" = cache ] || [ "$mode" = steps ]; then
+if [ "${mode:-plain}" != plain ]; then
     case $mode in
         cache) @variables@ @cache@ "$@" ;;
-        steps) @variables@ @python@ -I -S @steps@ @cache@ "$@" ;;
+        hip-*) @variables@ @python@ -I -S @steps@ "$mode" @cache@ "$@" ;;
     esac 2>"$job.err" 7<&-
     status=$?
     [ $status != 254 ] || [ -s "$job.err" ] || status=137  # how sccache reports a compiler that was killed

@@ -200,7 +200,7 @@ def _answer(fd: int, job: _Job) -> None:
     if changed := argv != job.given:
         Path(f"{job.pipe}.args").write_bytes(os.fsencode(f"set -- {shlex.join(argv)}\n"))
     mode = "cache" if job.call.cacheable and job.package.use_cache() else "plain"
-    if mode == "cache" and job.call.hip_steps and job.package.cache_splits_calls:
-        mode = "steps"
+    if mode == "cache" and job.call.may_be_hip:
+        mode = "hip-steps" if job.package.cache_splits_calls else "hip-whole"
     with suppress(BrokenPipeError):
         os.write(fd, f"{mode} {'changed' if changed else ''}\n".encode())

@@ -5,6 +5,8 @@ import subprocess
 
 import pytest
 
+from buildkit.audit.device import read_archs
+
 SOURCE = """
 #include <hip/hip_runtime.h>
 static __device__ int start;
@@ -52,3 +54,15 @@ def test_each_arch_is_compiled_once_and_the_object_is_the_whole_calls(compile_, 
 
 def test_relocatable_device_code_is_compiled_whole(compile_):
     assert compile_(*ONE, "-fgpu-rdc") == "0 of 1"
+
+
+@pytest.mark.parametrize("output", [["-o", "guarded.o"], []])
+def test_a_cpp_file_that_hipcc_takes_for_hip_keeps_its_kernels(bench, need, output):
+    kernel = "#include <hip/hip_runtime.h>\n__global__ void fill(int *x) { *x = 1; }"
+    folder = bench.write("tiny/guarded.cpp", f"#ifdef __HIP__\n{kernel}\n#endif\n").parent
+
+    with bench.building(launcher="sccache") as runner:
+        bench.run(runner, runner.launcher, need("hipcc"), *ONE, "-c", "guarded.cpp", *output, HIP_PLATFORM="amd")
+
+    assert read_archs(folder / "guarded.o").names == ["gfx90a:xnack-"]
+    assert bench.said.warnings == [] and "compile step" in bench.last.summary()
