@@ -13,7 +13,7 @@ from . import results
 from .lab import Lab, Skip
 
 QUICK = ("overhead", "scale")
-SLOW = ("nccl", "one_file", "wheels", "store", "magma", "xformers", "remotes")
+SLOW = ("nccl", "causal_conv1d", "one_file", "wheels", "store", "magma", "magma_rocm", "xformers", "remotes")
 
 
 def main() -> int:
@@ -23,7 +23,7 @@ def main() -> int:
     parser.add_argument(
         "--seed", type=Path, metavar="CACHE", help="a buildkit cache that has the downloads and NCCL already"
     )
-    parser.add_argument("--torch", type=Path, metavar="PYTHON", help="a Python with torch, to build xformers for")
+    parser.add_argument("--torch", type=Path, metavar="PYTHON", help="a Python with torch, to build wheels for")
     parser.add_argument("--save", action="store_true", help="keep the figures in results.json and docs/")
     args = parser.parse_args()
     if unknown := set(args.names) - {*QUICK, *SLOW}:

@@ -7,13 +7,19 @@ import shutil
 import statistics
 import subprocess
 import sys
+import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
+import psutil
 
 from buildkit.host.tools import bundled_tool
+
+T = TypeVar("T")
 
 # Without bytecode, a checkout would be compiled on every start, which an installed copy is not.
 _LEFT_OUT = ("BUILDKIT_", "MAKE", "MAX_JOBS", "PYTHONDONTWRITEBYTECODE")
@@ -70,6 +76,14 @@ class Lab:
         (root / "lib64").symlink_to("lib")
         return root
 
+    def unpacked(self, requirement: str, *flags: str) -> Path:
+        """Return a folder with the source that buildkit pins for `NAME==VERSION`, for the other side to build."""
+        self.buildkit("fetch", requirement, *flags, "--out=sources")
+        (archive,) = self.folder.glob(f"sources/*{requirement.partition('==')[2]}*.tar.*")
+        (source := self.folder / "upstream").mkdir()
+        self.run("tar", "-xf", archive, "-C", source, "--strip-components=1")
+        return source
+
     def run(self, *argv: str | Path, cwd: Path | None = None, env: Mapping[str, str] | None = None) -> str:
         """Run a command and return all that it printed. A failure ends the benchmark: it would time nothing."""
         result = subprocess.run(
@@ -115,6 +129,26 @@ def seconds(work: Callable[[], object]) -> float:
     began = time.perf_counter()
     work()
     return time.perf_counter() - began
+
+
+@contextmanager
+def sampling(read: Callable[[psutil.Process], T], *, every: float) -> Iterator[list[list[T]]]:
+    """Read something of all descendants, every so many seconds, without relying on buildkit's own account."""
+    samples: list[list[T]] = []
+    ended = threading.Event()
+
+    def sample() -> None:
+        while not ended.wait(every):
+            samples.append(values := [])
+            for process in psutil.Process().children(recursive=True):
+                with suppress(psutil.NoSuchProcess):
+                    values.append(read(process))
+
+    threading.Thread(target=sample, daemon=True).start()
+    try:
+        yield samples
+    finally:
+        ended.set()
 
 
 def need(program: str, source: str) -> str:

@@ -23,25 +23,28 @@ include/magma_config.h:
 \techo '#define MAGMA_CUDA_ARCH_MIN $(firstword $(subst -, ,$(CUDAARCHS)))0' >>$@
 """
 _PROJECT = """packages = ["sample"]
-cuda = "12.8"
 [recipes.sample]
 version = "2.9.0"
 url = "debian:pool/main/m/magma-rocm/magma-rocm_2.9.0+ds.orig.tar.xz"
 sha256 = "1b1a65d941dc37890958964652bd606e1c3f7876fd3015f068cc918ba530d12d"
 patches = ["sample.patch"]
 build = "make"
-gpu = "cuda"
-build-requires = ["cublas", "cusparse"]
 """
 
 
 def run(lab: Lab) -> Iterator[Row]:
-    need("make", "the system")
-    lab.seed_downloads()
-    lines = _MAKEFILE.splitlines(keepends=True)
-    added = "".join(f"+{line}" for line in lines)
-    lab.write("sample.patch", f"--- /dev/null\n+++ b/GNUmakefile\n@@ -0,0 +1,{len(lines)} @@\n{added}")
-    lab.write("buildkit.toml", _PROJECT)
+    declare_sample(lab, _MAKEFILE, 'gpu = "cuda"', 'build-requires = ["cublas", "cusparse"]')
+    lab.env["BUILDKIT_CUDA"] = "12.8"
     lab.buildkit("install", "--arch=9.0", "--prefix=first")
     work = "MAGMA sample for 8.0 and 9.0, after 9.0"
     yield from second_list.rows(lab, "sample", work, "install", "--arch=8.0;9.0", "--prefix=prefix")
+
+
+def declare_sample(lab: Lab, makefile: str, *settings: str) -> None:
+    """Write a project whose one package is MAGMA's source with this Makefile."""
+    need("make", "the system")
+    lab.seed_downloads()
+    lines = makefile.splitlines(keepends=True)
+    added = "".join(f"+{line}" for line in lines)
+    lab.write("sample.patch", f"--- /dev/null\n+++ b/GNUmakefile\n@@ -0,0 +1,{len(lines)} @@\n{added}")
+    lab.write("buildkit.toml", _PROJECT + "\n".join(settings))

@@ -39,9 +39,10 @@ def run(lab: Lab) -> Iterator[Row]:
     lab.write("buildkit.toml", _PROJECT)
     gencode = " ".join(f"-gencode=arch=compute_{sm},code=sm_{sm}" for sm in _SMS)
 
-    ours, bare = lab.race(
-        lambda: (lab.remove(lab.cache, "prefix"), lab.buildkit("install", f"--arch={';'.join(map(str, _SMS))}")),
+    bare, ours = lab.race(
         lambda: lab.run("make", "-BC", "bare", f"NVCC={toolkit}/bin/nvcc", f"NVCC_GENCODE={gencode}"),
+        lambda: lab.buildkit("install", f"--arch={';'.join(map(str, _SMS))}"),
+        before=lambda: lab.remove(lab.cache, "prefix"),
     )
     if read_archs(lab.folder / "prefix/lib/file.o") != read_archs(lab.folder / "bare/file.o"):
         raise RuntimeError("the two objects have other archs")

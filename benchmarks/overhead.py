@@ -103,7 +103,7 @@ def run(lab: Lab) -> Iterator[Row]:
         before=lambda: lab.remove("work", "prefix", "cache", "conan/p"),
     )
     shell = "bare tar, cmake and ninja"
-    yield Row("One-file CMake library, cold", shell, ours, bare, reach=2.0)
+    yield Row("One-file CMake library, cold", shell, ours, bare, reach=1.7)
     yield Row("The same by Conan", shell, conans, bare, note=lab.run(conan, "--version").split()[-1])
     yield Row("The same by rattler-build", shell, rattlers, bare, note=lab.run(rattler, "--version").split()[-1])
 
@@ -114,4 +114,4 @@ def run(lab: Lab) -> Iterator[Row]:
         lambda: lab.run(conan, "install", "--requires=tiny/1.0", "--no-remote", "--output-folder=work"),
         repeats=3 * lab.repeats,
     )
-    yield Row("No-op", "Conan's no-op", ours, conans, reach=0.4)
+    yield Row("No-op", "Conan's no-op", ours, conans, reach=0.33)

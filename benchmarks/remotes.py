@@ -12,7 +12,7 @@ import requests
 
 from .lab import Lab, Row, need
 
-_REQUEST = ("install", "nccl==2.29.7", "--cuda", "12.8", "--arch", "9.0")
+_REQUEST = ("install", "nccl==2.29.7", "--cuda", "12.8", "--arch", "8.0")
 
 
 def run(lab: Lab) -> Iterator[Row]:
@@ -67,6 +67,6 @@ def _race(lab: Lab, kind: str, remote: str, files: Sequence[str]) -> Row:
         against="curl and tar on the same files, plus a no-op install",
         ours=ours,
         theirs=theirs,
-        reach=2,
+        reach=1.3,
         note=f"signed, on loopback; with the CUDA runtime {len(sizes)} files and {sum(sizes) >> 20} MiB",
     )

@@ -12,7 +12,7 @@ from .lab import Lab, Row
 def run(lab: Lab) -> Iterator[Row]:
     def install(prefix: str, *args: str) -> None:
         cache = ("--cache-dir", lab.seed or lab.cache)
-        lab.buildkit("install", "nccl==2.29.7", "--cuda=12.8", "--arch=9.0", "--prefix", prefix, *cache, *args)
+        lab.buildkit("install", "nccl==2.29.7", "--cuda=12.8", "--arch=8.0", "--prefix", prefix, *cache, *args)
 
     install("model")
     fresh = (f"prefix{number}" for number in itertools.count())
