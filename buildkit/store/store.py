@@ -1,7 +1,7 @@
 """Artifacts by key, in `store/NAME/KEY/{manifest.json,provenance.json,files}` under the cache.
 
-An artifact appears and leaves by one rename. Its digests are checked at every use, so the store needs no fsync:
-what a power cut tears is noticed like any other damage.
+An artifact appears and leaves by one rename. Its digests are checked by every run that uses it, so the store needs no
+fsync: what a power cut tears is noticed like any other damage.
 """
 
 from __future__ import annotations
