@@ -55,7 +55,7 @@ class Member(msgspec.Struct, frozen=True):
     content: IO[bytes] | None = None
     """To be read before the next entry."""
     pieces: Iterator[bytes] | None = None
-    """In place of `content`, for a file that can be read beside the others, for as long as its archive is open."""
+    """In place of `content`, for a file that can be read beside the others."""
 
 
 def is_zip(file: IO[bytes]) -> bool:
@@ -101,7 +101,8 @@ def _inflated(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Iterator[bytes
     raw.compress_type, raw.file_size = zipfile.ZIP_STORED, info.compress_size
     del raw.CRC
     inflater, crc, size = zlib_ng.decompressobj(-zlib_ng.MAX_WBITS), 0, 0
-    with archive.open(raw) as packed:
+    # Its own handle, so that no other thread moves its place in the file.
+    with zipfile.ZipFile(str(archive.filename)) as own, own.open(raw) as packed:
         while not inflater.eof and size <= info.file_size:
             data = inflater.unconsumed_tail or packed.read(MIB // 2)
             if not (piece := inflater.decompress(data, MIB)) and not data:
