@@ -8,7 +8,8 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+
+import msgspec
 
 from ..model.arch import Archs, CudaArch
 from . import lz4
@@ -21,6 +22,7 @@ _ENTRY = "<H2xIQI4xHHI8xQ"  # kind, header size, payload size, compressed size, 
 _PTX, _CUBIN, _LTO = 1, 2, 8
 _SUFFIXES = {0x100000: "a", 0x200000: "f"}
 _LZ4, _ZSTD = 0x2000, 0x8000
+_ZSTD_BLOCK_BYTES = 1 << 17
 # What is looked for nearly always lies in the first of these.
 _DEPTHS = (1 << 9, 1 << 13, 1 << 17, 1 << 21, 1 << 25)
 _FUNCTION = {
@@ -30,25 +32,25 @@ _FUNCTION = {
 _RELEASE = re.compile(rb"Cuda compilation tools, release (\d+\.\d+),")
 
 
-class _Image(NamedTuple):
+class _Image(msgspec.Struct):
     kind: int
     arch: CudaArch
     payload: Region
     flags: int = 0
     version: tuple[int, int] = (0, 0)
+    decoded: bytes = b""
+    decoded_to: int = 0
+    """How much was asked of zstd. `decoded` is shorter if the image is."""
 
     def start(self, most: int) -> bytes:
         if self.flags & _LZ4:
             return lz4.decode_start(self.payload, most)
         if not self.flags & _ZSTD:
             return self.payload.head(most)
-        import zstandard
-
-        try:
-            # zstd decodes whole blocks, of at most 128 KiB.
-            return zstandard.ZstdDecompressor().stream_reader(self.payload.head(most + (1 << 18))).read(most)
-        except zstandard.ZstdError as error:
-            raise Malformed(f"its compressed CUDA code is damaged: {error}") from None
+        if most > self.decoded_to:
+            self.decoded_to = max(most, _ZSTD_BLOCK_BYTES)  # a part of a block takes as long as all of it
+            self.decoded = _zstd_start(self.payload, self.decoded_to)
+        return self.decoded[:most]
 
     def search(self, pattern: re.Pattern[bytes]) -> str:
         for depth in _DEPTHS:
@@ -58,6 +60,15 @@ class _Image(NamedTuple):
             if len(data) < depth:
                 break
         return ""
+
+
+def _zstd_start(frame: Region, most: int) -> bytes:
+    import zstandard
+
+    try:
+        return zstandard.ZstdDecompressor().stream_reader(frame.head(most + 2 * _ZSTD_BLOCK_BYTES)).read(most)
+    except zstandard.ZstdError as error:
+        raise Malformed(f"its compressed CUDA code is damaged: {error}") from None
 
 
 def fatbin_modules(row: Region, *, relocatable: bool = False, leftover: bool = False) -> Iterator[Module]:
