@@ -33,13 +33,13 @@ def refuse_pointers(label: str, stage: Path) -> None:
 
 
 def add_likely_causes(error: BuildError, source: Path) -> None:
-    for names, cause, hint in _gaps(source):
+    for names, cause, hint in _gaps(source, "\n".join(error.details)):
         if names:
             error.details.append(f"{cause}: {name_some(names, 3)}")
             error.hints.append(hint)
 
 
-def _gaps(source: Path) -> Iterator[tuple[list[str], str, str]]:
+def _gaps(source: Path, output: str) -> Iterator[tuple[list[str], str, str]]:
     listing = source / ".gitmodules"
     submodules = (
         re.findall(r"(?m)^\s*path\s*=\s*(.*\S)", listing.read_text(errors="replace")) if listing.is_file() else []
@@ -51,7 +51,9 @@ def _gaps(source: Path) -> Iterator[tuple[list[str], str, str]]:
     yield pointers, "The source has Git LFS pointers in place of files", _LFS_HINT
     scripts = [name for name, head in heads.items() if re.match(rb"#![^\n]*sh\r\n", head)]
     yield scripts, "Its scripts have Windows line ends (CRLF)", "take an archive that was made on Linux, or use `git`"
-    links = [name for name, head in heads.items() if _names_a_file(source / name, head)]
+    # Intact sources too have files that hold nothing but a path.
+    blamed = (name for name in heads if os.path.basename(name) in output)
+    links = [name for name in blamed if _names_a_file(source / name, heads[name])]
     yield links, "Its symbolic links became text files", "take a tar archive, or use `git`"
 
 

@@ -58,13 +58,21 @@ def test_an_lfs_pointer_is_not_installed_in_place_of_its_file(project):
         ({".gitmodules": '[submodule "x"]\n\tpath = third/x\n'}, "lacks its git submodules: third/x"),
         ({"table.inc": POINTER}, "Git LFS pointers in place of files: table.inc"),
         ({"configure": CONFIGURE.replace("\n", "\r\n")}, "Windows line ends (CRLF): configure"),
-        ({"src/a.h": "../a.h", "a.h": ""}, "links became text files: src/a.h"),
+        ({"configure": "#!/bin/sh\ncc src/a.h\n", "src/a.h": "../a.h", "a.h": ""}, "links became text files: src/a.h"),
     ],
 )
 def test_a_failed_build_names_what_its_source_lost_on_the_way(project, files, cause):
     project.declare("tiny", {"configure": "#!/bin/sh\nexit 1\n", **files}, build="autotools")
 
     assert cause in project.run("install", "tiny").stderr
+
+
+def test_a_file_that_only_holds_a_path_is_not_blamed_for_another_failure(project):
+    project.declare("tiny", {"configure": "#!/bin/sh\nexit 1\n", "docs/root.txt": "../configure"}, build="autotools")
+
+    result = project.run("install", "tiny")
+
+    assert (result.exit_code, "links became text" in result.stderr) == (1, False)
 
 
 def test_the_scripts_of_a_zip_file_without_modes_run(project):
