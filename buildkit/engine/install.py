@@ -228,7 +228,7 @@ def _as_asked(artifact: Artifact, step: Buildable, request: dict[str, Any]) -> A
     if step.spec.prebuilt and step.archs != artifact.manifest.package.archs:  # what was said of other archs
         doubted = [] if package.found_archs else step.archs
         package = replace(package, notes=[], unproven_archs=doubted if package.unproven_archs else [])
-    return Artifact(replace(artifact.manifest, package=package), artifact.root, artifact.identity)
+    return replace(artifact, manifest=replace(artifact.manifest, package=package))
 
 
 def _in_the_way(session: Session, found: Preview, request: Request) -> Iterator[Refused]:

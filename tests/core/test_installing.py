@@ -189,3 +189,26 @@ def test_a_script_plans_and_installs_and_gets_values(project, library, capfd):
     assert capfd.readouterr() == ("", "")
     with pytest.raises(buildkit.Refused, match="did you mean prefix"):
         buildkit.plan("scripted", prefx="x")
+
+
+def test_a_large_file_is_hashed_once_on_its_way_from_the_archive_to_the_prefix(project):
+    project.declare("data", {"share/zeros": bytes(size := 8 << 20)}, build="copy")
+    counting = """
+import atexit, hashlib, sys
+sizes, sha256 = [], hashlib.sha256
+class Counted:
+    def __init__(self, data=b""):
+        self.real = sha256(data)
+    def update(self, data):
+        sizes.append(len(data))
+        self.real.update(data)
+    def __getattr__(self, name):
+        return getattr(self.real, name)
+hashlib.sha256 = Counted
+atexit.register(lambda: print("hashed", sum(sizes), file=sys.stderr))
+"""
+    project.write({"site/sitecustomize.py": counting})
+
+    result = project.run("install", "data", env={"PYTHONPATH": str(project.root / "site")}).ok()
+
+    assert int(result.stderr.split("hashed")[-1]) // size == 1
