@@ -100,9 +100,9 @@ def clone(artifact: Artifact, entry: Entry, target: int) -> None:
             sent = os.sendfile(target, source, done, 4 * CHUNK_BYTES)
             if not sent:
                 raise DamagedArtifact(artifact, entry.path)
-            # This starts the disk on the piece now, so that the fsync finds little left to wait for.
-            os.posix_fadvise(target, done, sent, os.POSIX_FADV_DONTNEED)
             done += sent
+            # This starts the disk on the new piece, and frees the memory of those that it has written for the next.
+            os.posix_fadvise(target, 0, done, os.POSIX_FADV_DONTNEED)
 
 
 def remove_tree(path: str | Path) -> None:
