@@ -13,6 +13,7 @@ from .lab import Lab, Row, need
 
 _PACKAGES = ("nccl", "cudnn", "cusparselt")
 _REQUEST = (*_PACKAGES, "--stack=pytorch-2.14", "--cuda=13.0", "--arch=9.0")
+_TOUCHED_BYTES = 4 << 30
 
 
 def run(lab: Lab) -> Iterator[Row]:
@@ -30,6 +31,8 @@ def run(lab: Lab) -> Iterator[Row]:
     def clean() -> None:
         lab.remove(lab.cache, "prefix")
         os.sync()
+        # A virtual machine is slow over memory that it has handed back to its host. Let neither side meet any.
+        bytearray(b"x") * _TOUCHED_BYTES
 
     ours, theirs = lab.race(
         lambda: lab.buildkit("install", *_REQUEST, "--sources=sources", "--offline", "--prefix=prefix"),
