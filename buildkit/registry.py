@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
-import importlib.metadata
+import pkgutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -22,10 +22,19 @@ from .model.slips import slips
 from .model.version import NAME, canonical_name
 
 
+def find_plugins() -> str:
+    """Return a line for each installed plugin: its distribution, `module:attribute` and its name."""
+    from importlib.metadata import entry_points
+
+    found = entry_points(group="buildkit")
+    return "\n".join(f"{canonical_name(e.dist.name)} {e.module}:{e.attr or ''} {e.name}" for e in found if e.dist)
+
+
 class Registry:
     """The recipes, origins, remotes and stacks of all plugins. A recipe with a folder of its own loads on demand."""
 
-    def __init__(self, *, disabled: Sequence[str], reporter: Reporter) -> None:
+    def __init__(self, plugins: str, *, disabled: Sequence[str], reporter: Reporter) -> None:
+        """`plugins` is the answer of `find_plugins`."""
         self._reporter = reporter
         self._disabled = disabled
         self._manager = pluggy.PluginManager("buildkit")
@@ -35,9 +44,9 @@ class Registry:
         self._checked: dict[str, Recipe] = {}
         self.broken: dict[str, str] = {}
         """Why each plugin that failed did so."""
-        distribution = functools.cache(lambda dist: canonical_name(dist.name))
-        for entry in importlib.metadata.entry_points(group="buildkit"):
-            self._load(distribution(entry.dist), entry.name, entry.load)
+        for line in plugins.splitlines():
+            distribution, target, name = line.split(" ", 2)
+            self._load(distribution, name, functools.partial(pkgutil.resolve_name, target))
         self._folders = list(self._gather("buildkit_recipe_folders", RecipeFolders))
 
     @property

@@ -18,7 +18,7 @@ from ..model.records import Package
 from ..model.report import Reporter
 from ..prefix.history import History
 from ..prefix.prefix import Prefix
-from ..registry import Registry
+from ..registry import Registry, find_plugins
 from ..resolve.context import Context
 from ..resolve.keys import with_optional_inputs
 from ..resolve.planner import make_plan
@@ -56,7 +56,9 @@ class Session:
 
     @functools.cached_property
     def registry(self) -> Registry:
-        registry = Registry(disabled=self.settings.disable_plugins, reporter=self.reporter)
+        with self.store.shared_with_group():
+            plugins = self.machine.probes.remember_of_own_environment("plugins", find_plugins)
+        registry = Registry(plugins, disabled=self.settings.disable_plugins, reporter=self.reporter)
         for name, declared in self.settings.project.recipes.items():
             registry.add_recipe(declared_recipe(name, declared), by=declared.where)
         return registry

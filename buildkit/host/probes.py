@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import os
 import subprocess
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from ..drafts import replacing
-from ..model.digests import file_digest
+from ..model.digests import file_digest, text_digest
+
+_FORMAT = "2"
+"""In each record's name, since other releases may share the cache."""
+_DIGEST_LENGTH = 64
 
 
 class Probes:
@@ -29,31 +35,50 @@ class Probes:
     def remember(self, question: object, files: Iterable[Path | str], answer: Callable[[], str]) -> str:
         """Return the answer to a question about these files. An empty one is not kept."""
         record = self._record((question, signature(files)))
-        with contextlib.suppress(OSError):
-            return record.read_text(encoding="utf-8", errors="surrogateescape")
-        if text := answer():
+        if not (text := _read(record)) and (text := answer()):
             self._write(record, text)
         return text
+
+    def remember_of_own_environment(self, question: str, answer: Callable[[], str]) -> str:
+        """Like `remember`, for the packages beside buildkit. Reading their metadata would add a tenth to a no-op."""
+        return self.remember(question, self._own_metadata, answer)
 
     def remember_reading(self, question: object, answer: Callable[[], tuple[str, list[str]]]) -> str:
         """Like `remember`, for a one-line answer that comes with the files which it turned out to read."""
         record = self._record(question)
-        with contextlib.suppress(OSError, ValueError):
-            text, then, *files = record.read_text(encoding="utf-8", errors="surrogateescape").split("\n")
+        with contextlib.suppress(ValueError):
+            text, then, *files = _read(record).split("\n")
             if then == signature(files):
                 return text
         text, files = answer()
         self._write(record, "\n".join([text, signature(files), *files]))
         return text
 
+    @functools.cached_property
+    def _own_metadata(self) -> list[str]:
+        files = list(filter(os.path.isfile, sys.path))
+        for folder in map(os.path.abspath, sys.path):
+            with contextlib.suppress(OSError):
+                files += (f"{folder}/{name}/entry_points.txt" for name in os.listdir(folder) if name.endswith("-info"))
+        return files
+
     def _record(self, question: object) -> Path:
-        return self._folder / hashlib.sha256(repr(question).encode(errors="replace")).hexdigest()[:32]
+        return self._folder / text_digest(_FORMAT, ascii(question))[:32]
 
     def _write(self, record: Path, text: str) -> None:
         with contextlib.suppress(OSError):  # a cache that cannot be written only costs time
             self._folder.mkdir(parents=True, exist_ok=True)
             with replacing(record) as draft:
-                draft.write_text(text, encoding="utf-8", errors="surrogateescape")
+                draft.write_text(text_digest(text) + text, encoding="utf-8", errors="surrogateescape")
+
+
+def _read(record: Path) -> str:
+    """A record is not synced, so it starts with its digest, and one that a power cut tore counts as none."""
+    with contextlib.suppress(OSError):
+        stored = record.read_bytes().decode(errors="surrogateescape")
+        if text_digest(text := stored[_DIGEST_LENGTH:]) == stored[:_DIGEST_LENGTH]:
+            return text
+    return ""
 
 
 def signature(files: Iterable[Path | str]) -> str:

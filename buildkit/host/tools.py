@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib.metadata
 import importlib.util
 from pathlib import Path
 
@@ -18,7 +17,9 @@ def bundled_tool(name: str) -> Path:
         spec = importlib.util.find_spec("cmake")
         found = [Path(spec.origin).parent / "data/bin/cmake"] if spec and spec.origin else []
     else:
-        records = (file for dist in importlib.metadata.distributions(name=name) for file in dist.files or ())
+        from importlib.metadata import distributions
+
+        records = (file for dist in distributions(name=name) for file in dist.files or ())
         found = [Path(file.locate()).resolve() for file in records if file.parts[-2:] == ("bin", name)]
     for path in found:
         if path.is_file():
@@ -26,6 +27,7 @@ def bundled_tool(name: str) -> Path:
     raise BuildError(f"{name} is missing from buildkit's own environment", hints=["reinstall gpu-buildkit"])
 
 
-@functools.cache
 def cmake_version() -> str:
-    return importlib.metadata.version("cmake")
+    from importlib.metadata import version
+
+    return version("cmake")

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..fetch.local import Listing, SourceFolder
-from ..host.tools import cmake_version
 from ..host.torch import torch_libraries
 from ..model.amounts import MIB
 from ..model.digests import text_digest
@@ -122,7 +121,7 @@ class OwnInputs:
             "archs": str(spec.archs),
             "compiler": f"{compiler} {self._context.toolchains.identity(compiler)[:16]}" if compiler else "",
             "glibc": keys.portable(self._context.settings.glibc) or str(self._context.machine.glibc),
-            "cmake": cmake_version() if runs_cmake else "",
+            "cmake": self._context.toolchains.cmake_version if runs_cmake else "",
         }
 
     def _python_inputs(self, spec: Spec) -> dict[str, str]:

@@ -42,9 +42,13 @@ class InstalledToolchains:
             yield from find_compilers(environ=settings.environ, probes=self._probes, warn=self.warnings.add)
 
     @functools.cached_property
+    def cmake_version(self) -> str:
+        return self._probes.remember_of_own_environment("cmake", cmake_version)
+
+    @functools.cached_property
     def optional_inputs(self) -> dict[str, str]:
         """What joins the key only of a build that turns out to use it."""
-        inputs = {"cmake": cmake_version(), NATIVE_CPU: cpu_model()}
+        inputs = {"cmake": self.cmake_version, NATIVE_CPU: cpu_model()}
         if fortran := shutil.which("gfortran", path=self._path):
             inputs["fortran"] = compiler_identity([(Path(fortran), "f95")], search_path="", probes=self._probes)
         return inputs

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import shutil
 import subprocess
 
 import pytest
@@ -50,6 +51,32 @@ def test_a_broken_plugin_costs_one_warning(project, plugin, code):
 
     assert project.run("install", "greeting").ok().stderr.count("warning: the plugin broken:broken") == 1
     assert project.run("recipes", env={"BUILDKIT_DISABLE_PLUGINS": "broken"}).ok().stderr == ""
+
+
+def test_plugins_count_from_the_run_after_they_are_installed_changed_or_removed(project, plugin):
+    plugin("first")
+    assert "farewell" not in project.run("recipes").ok().stdout
+
+    plugin("second", name="farewell")
+    assert "farewell" in project.run("recipes").ok().stdout
+
+    (project.root / ".plugins/second-1.dist-info/entry_points.txt").write_text("")
+    shutil.rmtree(project.root / ".plugins/first-1.dist-info")
+    assert not {"farewell", "greeting"} & set(project.run("recipes").ok().stdout.split())
+
+
+@pytest.mark.parametrize("kept", [0, 70])
+def test_what_was_learnt_of_the_machine_is_asked_again_if_a_power_cut_tore_it(project, kept):
+    project.declare("tiny", {"Makefile": "all:\ninstall:\n\ttouch $(PREFIX)/made\n"}, build="make")
+    project.run("install", "tiny").ok()
+    records = list((project.cache / "probes").iterdir())
+    for record in records:
+        os.truncate(record, kept)
+
+    result = project.run("install", "tiny").ok()
+
+    assert records
+    assert ("Nothing to do" in result.stdout, result.stderr) == (True, "")
 
 
 def test_two_recipes_of_one_name_are_refused_unless_one_replaces_the_other(project, plugin):

@@ -9,11 +9,11 @@ from packaging.licenses import canonicalize_license_expression
 
 from buildkit.model.report import Reporter
 from buildkit.model.version import Version, parse_range
-from buildkit.registry import Registry
+from buildkit.registry import Registry, find_plugins
 from buildkit.toolchain.cuda_compat import updates_with
 
 ROOT = Path(__file__).parents[2]
-REGISTRY = Registry(disabled=[], reporter=Reporter())
+REGISTRY = Registry(find_plugins(), disabled=[], reporter=Reporter())
 RECIPES = {
     recipe.name: recipe
     for recipe in map(REGISTRY.recipe, REGISTRY.recipe_names)
