@@ -55,10 +55,13 @@ class Session:
             reporter.warn(settings.warnings.pop(0))
 
     @functools.cached_property
+    def _plugins(self) -> str:
+        """Only planning stores this, so that a command which just looks leaves no cache behind."""
+        return self.machine.probes.recall_of_own_environment("plugins") or find_plugins()
+
+    @functools.cached_property
     def registry(self) -> Registry:
-        with self.store.shared_with_group():
-            plugins = self.machine.probes.remember_of_own_environment("plugins", find_plugins)
-        registry = Registry(plugins, disabled=self.settings.disable_plugins, reporter=self.reporter)
+        registry = Registry(self._plugins, disabled=self.settings.disable_plugins, reporter=self.reporter)
         for name, declared in self.settings.project.recipes.items():
             registry.add_recipe(declared_recipe(name, declared), by=declared.where)
         return registry
@@ -167,6 +170,7 @@ class Session:
             return next((other for other in fuller if self.locate(name, key_of(other), installed)), inputs)
 
         with self.store.shared_with_group():  # planning stores what it learns of the machine's tools
+            self.machine.probes.remember_of_own_environment("plugins", lambda: self._plugins)
             plan = make_plan(context, complete)
         self._policy.steps |= {(step.name, str(step.spec.version)): step for step in buildable(plan.steps)}
         if request.locked and lock:

@@ -41,7 +41,11 @@ class Probes:
 
     def remember_of_own_environment(self, question: str, answer: Callable[[], str]) -> str:
         """Like `remember`, for the packages beside buildkit. Reading their metadata would add a tenth to a no-op."""
-        return self.remember(question, self._own_metadata, answer)
+        return self.remember((question, self._own_environment), (), answer)
+
+    def recall_of_own_environment(self, question: str) -> str:
+        """Return what `remember_of_own_environment` kept, if anything, and write nothing."""
+        return self.remember_of_own_environment(question, lambda: "")
 
     def remember_reading(self, question: object, answer: Callable[[], tuple[str, list[str]]]) -> str:
         """Like `remember`, for a one-line answer that comes with the files which it turned out to read."""
@@ -55,12 +59,12 @@ class Probes:
         return text
 
     @functools.cached_property
-    def _own_metadata(self) -> list[str]:
+    def _own_environment(self) -> str:
         files = list(filter(os.path.isfile, sys.path))
         for folder in map(os.path.abspath, sys.path):
             with contextlib.suppress(OSError):
                 files += (f"{folder}/{name}/entry_points.txt" for name in os.listdir(folder) if name.endswith("-info"))
-        return files
+        return signature(files)
 
     def _record(self, question: object) -> Path:
         return self._folder / text_digest(_FORMAT, ascii(question))[:32]

@@ -54,15 +54,26 @@ def test_a_broken_plugin_costs_one_warning(project, plugin, code):
 
 
 def test_plugins_count_from_the_run_after_they_are_installed_changed_or_removed(project, plugin):
+    def recipes():
+        project.run("install", "tiny").ok()
+        return set(project.run("recipes").ok().stdout.split())
+
+    project.declare("tiny", {"share/tiny": "tiny"}, build="copy")
     plugin("first")
-    assert "farewell" not in project.run("recipes").ok().stdout
+    assert {"farewell", "greeting"} & recipes() == {"greeting"}
 
     plugin("second", name="farewell")
-    assert "farewell" in project.run("recipes").ok().stdout
+    assert {"farewell", "greeting"} <= recipes()
 
     (project.root / ".plugins/second-1.dist-info/entry_points.txt").write_text("")
     shutil.rmtree(project.root / ".plugins/first-1.dist-info")
-    assert not {"farewell", "greeting"} & set(project.run("recipes").ok().stdout.split())
+    assert not {"farewell", "greeting"} & recipes()
+
+
+def test_a_command_that_only_looks_makes_no_cache(project):
+    project.run("recipes").ok()
+
+    assert not project.cache.exists()
 
 
 @pytest.mark.parametrize("kept", [0, 70])
