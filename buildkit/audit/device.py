@@ -19,9 +19,9 @@ from msgspec.structs import replace
 from ..model.arch import Archs
 from ..model.errors import BuildkitError, Refused
 from . import bundle, fatbin
-from .elf import ARCHIVE, ELF, ELF64, mapped, members, sections
+from .elf import ARCHIVE, ELF, ELF64, members, sections
 from .module import Module
-from .region import Malformed, Region
+from .region import Malformed, Region, mapped
 
 MAGICS = (ELF, ARCHIVE, fatbin.MAGIC, bundle.MAGIC, bundle.COMPRESSED_MAGIC)
 """How the files start that can hold device code."""

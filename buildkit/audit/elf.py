@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import mmap
 import struct
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from .region import Malformed, Region
+from .region import Malformed, Region, mapped
 
 ELF = b"\x7fELF"
 ELF64 = ELF + b"\x02\x01"
@@ -29,13 +28,6 @@ class Section(NamedTuple):
     """It is in memory at run time, unlike debug information."""
     offset: int
     size: int
-
-
-@contextmanager
-def mapped(path: Path) -> Iterator[Region]:
-    """Map a file that is not empty."""
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        yield Region(data)
 
 
 def members(file: Region) -> Iterator[Region]:

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..store.relocate import MAX_TEXT_BYTES
-from .elf import ELF64, mapped, members, sections
+from .elf import ELF64, members, sections
 from .findings import Findings, name_some
 from .inventory import BinaryInventory
-from .region import Malformed, Region
+from .region import Malformed, Region, mapped
 
 # Run paths have a check of their own, and device code names its sources for debuggers.
 _SKIPPED_SECTIONS = (b".dynstr", b".nv_fatbin", b"__nv_relfatbin", b".hip_fatbin")

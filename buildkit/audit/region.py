@@ -5,11 +5,30 @@ from __future__ import annotations
 import mmap
 import re
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
+
+BLOCK_BYTES = 1 << 22
+_BLOCKS_KEPT = 4
+_LONGEST_MATCH = 1 << 13
 
 
 class Malformed(Exception):
     """The bytes break their format. The caller knows the file's name, and turns this into an error for the user."""
+
+
+class _Mapping(mmap.mmap):
+    """A mapped file that lets go of the pages which were read, since they count as the process's memory."""
+
+    blocks: set[int]
+
+    def visit(self, offset: int) -> None:
+        self.blocks.add(block := offset // BLOCK_BYTES)
+        if len(self.blocks) > _BLOCKS_KEPT:
+            self.madvise(mmap.MADV_DONTNEED)
+            self.blocks = {block}
 
 
 class Region:
@@ -17,7 +36,7 @@ class Region:
 
     __slots__ = ("_data", "_start", "size")
 
-    def __init__(self, data: bytes | mmap.mmap, start: int = 0, size: int | None = None) -> None:
+    def __init__(self, data: bytes | _Mapping, start: int = 0, size: int | None = None) -> None:
         self._data = data
         self._start = start
         self.size = len(data) - start if size is None else size
@@ -29,19 +48,27 @@ class Region:
         return self.part(offset, self.size - offset)
 
     def unpack(self, layout: str, offset: int = 0) -> tuple[Any, ...]:
-        return struct.unpack_from(layout, self._data, self._locate(offset, struct.calcsize(layout)))
+        return struct.unpack_from(layout, self._data, self._visit(self._locate(offset, struct.calcsize(layout))))
 
     def head(self, most: int) -> bytes:
         """Return the first bytes, or all if there are fewer."""
-        return self._data[self._start : self._start + min(most, self.size)]
+        return self._data[self._visit(self._start) : self._start + min(most, self.size)]
 
     def find(self, needle: bytes, offset: int = 0) -> int:
         """Return the offset of the next match, or else the size."""
-        found = self._data.find(needle, self._start + offset, self._start + self.size)
-        return self.size if found < 0 else found - self._start
+        places = (self._data.find(needle, start, end) for start, end in self._blocks(offset))
+        return next((place - self._start for place in places if place >= 0), self.size)
 
     def findall(self, pattern: re.Pattern[bytes]) -> list[bytes]:
-        return pattern.findall(self._data, self._start, self._start + self.size)
+        """The pattern must match no more than a few kilobytes."""
+        found: list[bytes] = []
+        done = 0
+        for start, end in self._blocks(0):
+            for match in pattern.finditer(self._data, max(start, done), end):
+                if match.start() < start + BLOCK_BYTES:
+                    found.append(match[0])
+                    done = match.end()
+        return found
 
     def skip_padding(self, offset: int) -> int:
         """Return the offset of the next byte that is not zero, or else the size."""
@@ -53,7 +80,26 @@ class Region:
                 break
         return offset
 
+    def _blocks(self, offset: int) -> Iterator[tuple[int, int]]:
+        """Yield where to search, block by block. Each overlaps the next, for a match that starts near its end."""
+        end = self._start + self.size
+        for start in range(self._start + offset, end, BLOCK_BYTES):
+            yield self._visit(start), min(end, start + BLOCK_BYTES + _LONGEST_MATCH)
+
+    def _visit(self, place: int) -> int:
+        if isinstance(self._data, _Mapping):
+            self._data.visit(place)
+        return place
+
     def _locate(self, offset: int, size: int) -> int:
         if size < 0 or offset < 0 or offset + size > self.size:
             raise Malformed("a part of it lies beyond its end")
         return self._start + offset
+
+
+@contextmanager
+def mapped(path: Path) -> Iterator[Region]:
+    """Map a file that is not empty."""
+    with path.open("rb") as file, _Mapping(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        data.blocks = set()
+        yield Region(data)
