@@ -1,11 +1,13 @@
-"""Ten times the work should take about ten times as long, and a huge file no more memory than a small one."""
+"""Ten times the work should take at most ten times the time and memory, and a huge file no more memory than others."""
 
 from __future__ import annotations
 
-import itertools
+import functools
 import os
 import sys
-from collections.abc import Callable, Iterator
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
 
 from .lab import Lab, Row
 
@@ -18,42 +20,77 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
 
 
 def run(lab: Lab) -> Iterator[Row]:
-    runs = itertools.count()
+    yield from _packages(lab)
+    yield from _cached_artifacts(lab)
+    yield from _files(lab)
+    yield _huge_file(lab)
 
-    def command(name: str, *args: str) -> Callable[[], str]:
-        # Each run gets new folders: ext4 is slow to make files just after thousands were deleted.
-        def install() -> str:
-            place = lab.folder / f"run{0 if args else next(runs) + 1}"
-            cache = {"BUILDKIT_CACHE_DIR": str(place / "cache")}
-            return lab.buildkit("install", "--config", f"{name}.toml", "--prefix", place / "prefix", *args, env=cache)
 
-        return install
-
-    for size in (200, 20):
-        for number in range(size):
-            lab.write(f"src/p{number}/share/p{number}.txt", f"{number}\n")
-        recipes = (_recipe(f"p{n}", {f"p{n // d}>=1" for d in (2, 3, 5) if n}) for n in range(size))
-        lab.write(f"plan{size}.toml", f"packages = {[f'p{n}' for n in range(size)]}\n{''.join(recipes)}")
-    large, small = lab.race(command("plan200", "--dry-run"), command("plan20", "--dry-run"))
+def _packages(lab: Lab) -> Iterator[Row]:
+    for number in range(200):
+        lab.write(f"src/p{number}/share/p{number}.txt", f"{number}\n")
+    plans = [_write_plan(lab, size) for size in (200, 20)]
+    large, small = lab.race(*(functools.partial(_install, lab, plan, lab.cache, "--dry-run") for plan in plans))
     yield Row("A plan of 200 recipes", "one of 20", large, small, reach=12)
-    large, small = lab.race(command("plan200"), command("plan20"), before=os.sync, repeats=min(lab.repeats, 3))
-    yield Row("That plan installed, cold", "one of 20", large, small, reach=12)
+    yield from _cold(lab, "That plan installed", "one of 20", plans)
 
+
+def _cached_artifacts(lab: Lab) -> Iterator[Row]:
+    caches = {lab.folder / "large-cache": 10, lab.folder / "small-cache": 1}
+    for cache, versions in caches.items():
+        for version in range(1, versions + 1):
+            _install(lab, _write_plan(lab, 200, version), cache)
+    plan = _write_plan(lab, 20)
+    large, small = lab.race(*(functools.partial(_install, lab, plan, cache, "--no-build") for cache in caches))
+    yield Row("20 packages from a cache of 2,000 artifacts", "one of 200", large, small, reach=12)
+    prune = functools.partial(lab.buildkit, "cache", "prune", "--dry-run", "--cache-dir")
+    large, small = lab.race(*(functools.partial(prune, cache) for cache in caches))
+    yield Row("`cache prune --dry-run` of that cache", "one of 200", large, small, reach=12)
+
+
+def _files(lab: Lab) -> Iterator[Row]:
+    configs = []
     for size in (50_000, 5_000):
         for number in range(size):
             lab.write(f"src/f{size}/share/{number // 100}/{number}.txt", f"{number}\n" * 200)
-        lab.write(f"f{size}.toml", f"packages = ['f{size}']\n{_recipe(f'f{size}', set())}")
-    large, small = lab.race(command("f50000"), command("f5000"), before=os.sync, repeats=min(lab.repeats, 3))
-    yield Row("An artifact of 50,000 files, cold", "one of 5,000", large, small, reach=12)
+        configs.append(lab.write(f"f{size}.toml", f"packages = ['f{size}']\n{_recipe(f'f{size}', set())}"))
+    yield from _cold(lab, "An artifact of 50,000 files", "one of 5,000", configs)
 
+
+def _huge_file(lab: Lab) -> Row:
     block = os.urandom(_MB)
     with lab.write("src/huge/share/huge.bin", "").open("wb") as file:
         file.writelines(block for _ in range(2000))
-    lab.write("huge.toml", f"packages = ['huge']\n{_recipe('huge', set())}")
-    install = (f"{os.path.dirname(sys.executable)}/buildkit", "install", "--config", "huge.toml", "--prefix", "prefix")
-    peak = int(lab.run(sys.executable, "-c", _PEAK, *install).split()[-1])
-    yield Row("buildkit's peak memory with a 2 GB artifact", "200 MB", peak / _MB, 200, reach=1, unit="MB")
+    peak = _install(lab, lab.write("huge.toml", f"packages = ['huge']\n{_recipe('huge', set())}"))
+    return Row("Peak memory with a 2 GB artifact", "200 MB", peak, 200, reach=1, unit="MB")
 
 
-def _recipe(name: str, requires: set[str]) -> str:
-    return f"[recipes.{name}]\nversion = '1.0'\npath = 'src/{name}'\nbuild = 'copy'\nrequires = {sorted(requires)}\n"
+def _cold(lab: Lab, work: str, against: str, configs: list[Path]) -> Iterator[Row]:
+    peaks: dict[Path, float] = {}
+
+    def install(config: Path) -> None:
+        peaks[config] = _install(lab, config)
+
+    sides = (functools.partial(install, config) for config in configs)
+    large, small = lab.race(*sides, before=os.sync, repeats=min(lab.repeats, 3))
+    yield Row(f"{work}, cold", against, large, small, reach=12)
+    yield Row("Its peak memory", against, peaks[configs[0]], peaks[configs[1]], reach=10, unit="MB")
+
+
+def _install(lab: Lab, config: Path, cache: Path | None = None, *flags: str) -> float:
+    """Return the peak memory in MB. The cache is an empty one unless given."""
+    # Each run gets new folders: ext4 is slow to make files just after thousands were deleted.
+    place = Path(tempfile.mkdtemp(dir=lab.folder))
+    paths = ("--config", config, "--prefix", place / "prefix", "--cache-dir", cache or place / "cache")
+    said = lab.run(sys.executable, "-c", _PEAK, Path(sys.executable).with_name("buildkit"), "install", *paths, *flags)
+    return int(said.split()[-1]) / _MB
+
+
+def _write_plan(lab: Lab, size: int, version: int = 1) -> Path:
+    recipes = (_recipe(f"p{n}", {f"p{n // d}>=1" for d in (2, 3, 5) if n}, version) for n in range(size))
+    return lab.write(f"plan{size}-{version}.toml", f"packages = {[f'p{n}' for n in range(size)]}\n{''.join(recipes)}")
+
+
+def _recipe(name: str, requires: set[str], version: int = 1) -> str:
+    keys = f"version = '{version}'\npath = 'src/{name}'\nbuild = 'copy'\nrequires = {sorted(requires)}"
+    return f"[recipes.{name}]\n{keys}\n"
