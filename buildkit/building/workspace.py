@@ -28,7 +28,7 @@ from ..model.recipe import Role
 from ..model.resource import Handed, Wanted
 from ..model.target import Compiler, Toolkit
 from ..model.version import Requirement
-from ..python.torch import cxx_standard, torch_libraries
+from ..python.torch import cxx_standard, toolkit_files, torch_libraries
 from ..report import Task
 from ..toolchain.assembled import Toolchain
 from ..toolchain.installed import PLATFORMS, InstalledToolchains
@@ -161,7 +161,8 @@ class Workspace:
         if compiler and (target := step.target):
             parts = [dep for dep in self._all_dependencies if dep.role.in_toolkit]
             views.merge(parts, self.dependencies, tree.toolkit)
-            toolkit = PLATFORMS[target.gpu].assemble(target, parts, tree.toolkit)
+            spare = {place: file for info in step.torch_parts for place, file in toolkit_files(info).items()}
+            toolkit = PLATFORMS[target.gpu].assemble(target, parts, tree.toolkit, spare)
         return Toolchain(compiler, toolkit, step.spec.archs, tree.toolkit_home) if compiler else None
 
     def _variables(self, environ: Mapping[str, str]) -> dict[str, str]:
@@ -227,6 +228,7 @@ def prepare_build(
     toolchains: InstalledToolchains,
     task: Task,
     folder: Path | None = None,
+    trial: bool = True,
 ) -> Iterator[Workspace]:
     """Yield a workspace with its runner set up. `folder` is that of an editable project, which is built in place."""
     settings = runtime.settings
@@ -266,6 +268,8 @@ def prepare_build(
             _show_gpus(space, toolkit)
         if toolchain:
             space.runner.set_up(toolchain, space.env)
+            if trial:
+                space.runner.start_trial(toolchain, space.env)
         yield space
 
 

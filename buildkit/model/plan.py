@@ -171,6 +171,8 @@ class Buildable(Step, frozen=True, kw_only=True, eq=False):
     """The machine's host compiler, unless nothing is compiled or one is among `build_requires`."""
     build_requires: Sequence[Step] = ()
     build_externals: Mapping[str, Path] = {}
+    torch_parts: Sequence[Path] = ()
+    """The dist-info of each of torch's wheels that completes its toolkit."""
     spare_target: Callable[[], Target | None] | None = None
     """For a table that names no GPU: gives the target that counts if its build calls nvcc after all."""
 

@@ -16,7 +16,7 @@ from ..model.target import Python
 _SECONDS = 600
 _MARK = "\0buildkit\0"
 _SCRIPT = r"""
-import importlib, json, site, sys, traceback
+import importlib, json, pathlib, re, site, sys, traceback
 folder, *entries = sys.argv[1:]
 sys.path[:] = filter(None, [folder, *sys.path])
 if folder:
@@ -26,8 +26,10 @@ def load(name):
     try:
         return importlib.import_module(name)
     except ImportError as error:
-        # A torch extension finds torch's libraries only once torch has loaded them.
-        if "libc10" not in str(error) and "libtorch" not in str(error):
+        # A torch extension finds torch's libraries, and NVIDIA's, only once torch has loaded them.
+        file = pathlib.Path(error.path or "")
+        binary = file.read_bytes() if file.suffix == ".so" and file.is_file() else b""
+        if not re.search("libc10|libtorch", str(error)) and not re.search(rb"\0lib(c10|torch)\w*\.so\0", binary):
             raise
     import torch
     return importlib.import_module(name)

@@ -23,6 +23,8 @@ while link:
     os.write(1, b"\0" + ctypes.string_at(name) + b"\0")
 """
 TORCH_LIBRARIES = ("cudnn", "cusparselt", "nccl", "nvshmem")
+# The runtime is not among them: its wheel lacks Thrust, CUB and the headers that nvcc includes.
+_TOOLKIT_PARTS = ("cublas", "cufft", "cupti", "curand", "cusolver", "cusparse", "nvjitlink", "nvrtc", "nvtx")
 
 
 class Library(NamedTuple):
@@ -40,6 +42,24 @@ def torch_libraries(torch: Torch) -> dict[str, Library]:
             if all((site / "nvidia" / name / folder).is_dir() for folder in ("include", "lib")):
                 found[name] = Library(record.stem, record.stem.partition("-")[2], site / "nvidia" / name)
     return found
+
+
+def toolkit_parts(torch: Torch) -> dict[str, Path]:
+    """Return the parts of the CUDA toolkit that were installed with torch: by recipe, the wheel's dist-info."""
+    site, cuda = Path(torch.root).parent, f"cu{torch.cuda.partition('.')[0]}"
+    # From CUDA 13 on, the wheels share one folder and their names have no suffix.
+    suffix = "" if (site / "nvidia" / cuda).is_dir() else f"_{cuda}"
+    pattern = re.compile(rf"nvidia_(?:cuda_)?({'|'.join(_TOOLKIT_PARTS)}){suffix}-.+")
+    infos = (record.parent for record in site.glob("nvidia_*.dist-info/RECORD"))
+    return {found[1]: info for info in infos if (found := pattern.fullmatch(info.name))}
+
+
+def toolkit_files(info: Path) -> dict[str, Path]:
+    """Return the headers and libraries of such a wheel, by their place in a toolkit."""
+    from importlib.metadata import Distribution
+
+    files = (file for file in Distribution.at(info).files or () if file.suffix not in (".py", ".pyc"))
+    return {"/".join(f.parts[2:]): info.parent / f for f in files if f.parts[2:3] in (("include",), ("lib",))}
 
 
 def cxx_standard(torch: Torch) -> int:

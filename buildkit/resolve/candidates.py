@@ -1,7 +1,8 @@
 """Evaluate each release of a recipe for this request: a candidate, or the reasons to reject it."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -14,7 +15,8 @@ from ..model.recipe import Recipe, Role, Spec
 from ..model.records import Package
 from ..model.target import Compiler
 from ..model.version import Requirement, Version
-from ..python.torch import torch_libraries
+from ..python.torch import toolkit_parts, torch_libraries
+from ..toolchain.cuda import has_part
 from ..toolchain.host_compiler import HostCompilerRules
 from ..toolchain.installed import PLATFORMS
 from ..toolchain.libstdcxx import system_serves
@@ -264,6 +266,9 @@ class _Evaluator:
                 tools += (other.name for other in registry.with_role(Role.WHEEL_TOOLS)[:1])
         step, inputs = make_step(self._context, recipe, spec, choice.release, requires, compiler)
         tools += self._fallback_tools(step.system)
+        if not (parts := self._parts_from_torch).keys().isdisjoint(tools):
+            step = replace(step, torch_parts=list(parts.values()))
+            tools = [text for text in tools if text not in parts]
         warnings += (f"{spec.name}: {text}" for text in recipe.warnings(spec))
         named = {Requirement.parse(text).name for text in recipe.requires(spec)} if recipe.torch != "required" else ()
         for name in sorted(set(named).difference(required.name for required in requires)):
@@ -304,6 +309,23 @@ class _Evaluator:
             for required in map(Requirement.parse, texts)
             if not (required.name in bundled and Version(bundled[required.name].version).matches(required.versions))
         ]
+
+    @cached_property
+    def _parts_from_torch(self) -> dict[str, Path]:
+        """The parts that the machine's toolkit lacks and torch's wheels hold, so that none is downloaded."""
+        context, recipe, spec = self._context, self._recipe, self._base
+        loads_torch = recipe.role is Role.PROJECT or (recipe.wheel and recipe.torch == "required")
+        if not (loads_torch and spec.torch and spec.cuda and Version(spec.torch.cuda).series == spec.cuda.series):
+            return {}
+        found, held = context.target.toolkit, {} if context.for_any_machine else toolkit_parts(spec.torch)
+        return {
+            part.name: held[part.name]
+            for part in context.registry.with_role(Role.CUDA_PART)
+            if part.name in held
+            and not (context.chooses(part.name, spec.name) or (found and has_part(found, part.provides)))
+            # Some images delete the headers to save room.
+            and all(any(held[part.name].parent.glob(f"nvidia/*/include/{name}")) for name in part.provides.headers)
+        }
 
     def _host_compiler(self, spec: Spec, limits: Sequence[Limit]) -> tuple[Compiler | None, list[str], str]:
         """Return the first fitting compiler or else a requirement for one, and the first rejected compiler."""

@@ -4,7 +4,7 @@ import glob
 import os
 import re
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -91,10 +91,10 @@ class Cuda(Platform):
             parts += (part for part in with_role(Role.CUDA_PART) if _INCLUDED_BY_TORCH & set(part.provides.headers))
         return [part.name for part in parts]
 
-    def assemble(self, target: Target, parts: Sequence[Step], view: Path) -> Toolkit | None:
+    def assemble(self, target: Target, parts: Sequence[Step], view: Path, spare: Mapping[str, Path]) -> Toolkit | None:
         """The machine's own toolkit is linked to, never written."""
         found = target.toolkit
-        if not parts and not (found and _has_other_layout(found)):
+        if not (parts or spare or (found and _has_other_layout(found))):
             return found
         for name in ("bin", "include", "lib"):
             (view / name).mkdir(parents=True, exist_ok=True)
@@ -103,6 +103,10 @@ class Cuda(Platform):
         per_cpu.mkdir(parents=True, exist_ok=True)
         for name in ("include", "lib"):
             (per_cpu / name).symlink_to(f"../../{name}")
+        for name, file in spare.items():
+            if not os.path.lexists(place := view / name):
+                place.parent.mkdir(parents=True, exist_ok=True)
+                place.symlink_to(file)
         if found:
             link_missing(found.lib, view / "lib")
             if found.include.is_dir():
@@ -110,7 +114,7 @@ class Cuda(Platform):
             link_missing(found.root, view, skip=("include", "lib", "lib64", "targets", ".buildkit"))
             if found.include.parent != found.root:  # conda's nvcc looks for its helpers there too
                 link_missing(found.include.parent, per_cpu)
-            add_linker_names(view / "lib")
+        add_linker_names(view / "lib")
         # nvcc finds its toolkit by its own path, and CMake, torch and sccache all follow links to it.
         nvcc = view / "bin/nvcc"
         real = nvcc.resolve()

@@ -95,8 +95,11 @@ class Platform(ABC):
         provisioned = (str(step.spec.version) for step in dependencies if step.role is Role.CUDA_COMPILER)
         return {self.compiler_name: next(provisioned, target.toolkit.identity if target.toolkit else "")}
 
-    def assemble(self, target: Target, parts: Sequence[Step], view: Path) -> Toolkit | None:
-        """Return the toolkit to build with. `view` holds the files of the provisioned `parts`."""
+    def assemble(self, target: Target, parts: Sequence[Step], view: Path, spare: Mapping[str, Path]) -> Toolkit | None:
+        """Return the toolkit to build with. `view` holds the files of the provisioned `parts`.
+
+        `spare` has the files of further parts, by their place in a toolkit.
+        """
         return target.toolkit
 
     def launched(self, toolkit: Toolkit, home: Path) -> Toolkit:
