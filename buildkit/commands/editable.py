@@ -28,10 +28,10 @@ def install_editable(session: Session, python: Python, package: Pinned) -> None:
     tools = [*table.build_requires, *table.requires]
     recipe.pins = replace(recipe.pins, build_requires=[Requires(packages=tools)])
     schedule = schedule_tools(session, recipe)
-    with open_workspace(session, schedule, session.settings.prefix, project=folder) as (space, builder):
+    with open_workspace(session, schedule, session.settings.prefix, project=folder) as space:
         space.supplier = RunSupplier(session, locked=False)
         settings = dict(arg.partition("=")[::2] for arg in (*table.args, *own.args))
-        with handing_in(space, builder.runtime, session.machine.probes):
+        with handing_in(space, space.runner.runtime, session.machine.probes):
             build_wheel(space, source=folder, env={}, settings=settings, distribution="editable")
         (wheel,) = space.tree.stage.glob("wheels/*.whl")
         arguments = ("pip", "install", "--quiet", "--no-deps", "--reinstall", "--python", python.executable, wheel)

@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ..binary.device import read_archs
+from ..building.package import Builder
 from ..engine import planning
 from ..engine.install import install, preview
 from ..engine.session import Session
@@ -37,7 +38,7 @@ def build_project(session: Session, hook: str, out: Path, config: Mapping[str, o
     gpus = list(PLATFORMS) if settings.cuda or settings.rocm or not plan else []
     recipe = WorkingFolder(gpus, requires=plan.requested if plan else [])
     schedule = schedule_tools(session, recipe, plan.target if plan else None)  # it may refuse, before any build
-    with open_workspace(session, schedule, _install_packages(session, plan)) as (space, builder):
+    with open_workspace(session, schedule, _install_packages(session, plan)) as space:
         toolchain, stage = space.compilers, space.tree.stage
         run_path = outside_libraries([*space.step.requires, space.step])
         defines = {"CMAKE_INSTALL_RPATH": ";".join(map(str, run_path)), **toolchain.cmake_archs()}
@@ -49,6 +50,7 @@ def build_project(session: Session, hook: str, out: Path, config: Mapping[str, o
         (wheel,) = stage.glob("wheels/*.whl")
         space.step.recipe.provides = Provides(kernels=None if read_archs(wheel) else [])
         space.step = replace(space.step, spec=replace(space.step.spec, python=find_python(sys.executable, os.environ)))
+        builder = Builder(runtime=space.runner.runtime, toolchains=session.toolchains, store=session.store)
         for text in builder.prove(space).unproven:
             session.reporter.warn(f"unproven for {wheel.name}: {text}")
         out.mkdir(parents=True, exist_ok=True)

@@ -41,7 +41,7 @@ def run_as_a_build(session: Session, argv: Sequence[str]) -> int:
     schedule = schedule_tools(session, recipe)
     if target := schedule.plan.target:
         session.reporter.note(f"{target} (from {target.version_from}), for {target.archs} (from {target.archs_from})")
-    with open_workspace(session, schedule, session.settings.prefix, shown=False) as (space, _):
+    with open_workspace(session, schedule, session.settings.prefix, attached=True) as space:
         runner, toolchain = space.runner, space.compilers
         variables = toolchain.python_variables(runner.wrap, runner.launcher) | {"MAX_JOBS": str(runner.jobs)}
         env = space.env | {name: os.fspath(value) for name, value in variables.items()}

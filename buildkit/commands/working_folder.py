@@ -6,7 +6,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ..building.package import Builder
 from ..building.tree import build_root, claim_tree, empty_tree
 from ..building.workspace import Workspace, prepare_build
 from ..engine import planning
@@ -52,12 +51,12 @@ def schedule_tools(session: Session, recipe: WorkingFolder, target: Target | Non
 
 @contextmanager
 def open_workspace(
-    session: Session, schedule: Schedule, prefix: Path, *, shown: bool = True, project: Path | None = None
-) -> Iterator[tuple[Workspace, Builder]]:
+    session: Session, schedule: Schedule, prefix: Path, *, attached: bool = False, project: Path | None = None
+) -> Iterator[Workspace]:
     """Yield a workspace that has the prefix as an external and keeps the user's variables.
 
-    Unless `shown`, no progress is drawn, so the caller can use the terminal. A `project` is built in its folder, and
-    confined as a package's build is.
+    If `attached`, the user's own command gets the terminal at once, with no progress and no trial. A `project` is built
+    in its folder, and confined as a package's build is.
     """
     settings = session.settings
     receipts = Prefix(prefix, session.reporter).receipts()
@@ -79,9 +78,16 @@ def open_workspace(
         empty_tree(tree)
         with (
             BuildRuntime(replace(settings, environ=environ), session.reporter) as runtime,
-            session.reporter.task("building the project") if shown else nullcontext(Task()) as task,
+            nullcontext(Task()) if attached else session.reporter.task("building the project") as task,
             prepare_build(
-                step, tree, artifacts, runtime=runtime, toolchains=session.toolchains, task=task, folder=project
+                step,
+                tree,
+                artifacts,
+                runtime=runtime,
+                toolchains=session.toolchains,
+                task=task,
+                folder=project,
+                trial=not attached,
             ) as space,
         ):
-            yield space, Builder(runtime=runtime, toolchains=session.toolchains, store=session.store)
+            yield space

@@ -44,7 +44,7 @@ _UNENFORCED = {
 
 class PackageRunner:
     def __init__(self, runtime: BuildRuntime, tree: BuildTree, rules: Rules, *, log: TextIO, task: Task) -> None:
-        self._runtime = runtime
+        self.runtime = runtime
         self._label = rules.label
         self._tree = tree.root
         self._toolkit_home = tree.toolkit_home
@@ -129,7 +129,7 @@ class PackageRunner:
             jobs = fewer_jobs(self.jobs, resumes=self._resumes) if killed else None
             if jobs is None:
                 raise self._failure(f"cannot build {self._label}", argv, cwd, status, scanner)
-            self._runtime.reporter.warn(
+            self.runtime.reporter.warn(
                 f"{self._label}: a compiler was killed, probably for lack of memory; "
                 f"resuming with {count(jobs, 'job')} instead of {self.jobs}"
             )
@@ -138,7 +138,6 @@ class PackageRunner:
 
     def run_attached(self, argv: Sequence[str], *, cwd: Path, env: Mapping[str, str]) -> int:
         """Run the user's own command on the terminal, unconfined, and return its exit status."""
-        self._await_trial()
         with self._in_pool(env) as env:
             try:
                 process = subprocess.Popen(argv, cwd=cwd, env=env)
@@ -160,14 +159,17 @@ class PackageRunner:
             self._scripts.stand_in_for(other.compiler)
             if other.identity != toolkit.identity:
                 self._calls.other_compilers[other.compiler.resolve()] = other.compiler.name, str(other.version)
-        if self._runtime.cache.name == "sccache" and toolkit.gpu == "cuda" and toolkit.version.matches(">=13.3"):
+        if self.runtime.cache.name == "sccache" and toolkit.gpu == "cuda" and toolkit.version.matches(">=13.3"):
             self._calls.when_cached[toolkit.compiler.resolve()] = self._scripts.nvcc_for_sccache(toolkit.compiler)
 
     def set_up(self, toolchain: Toolchain, env: Mapping[str, str]) -> None:
-        """Put the host compilers on the PATH, and start the trial, which runs beside the first command."""
+        """Put the host compilers on the PATH, and the direct cache before them."""
         self._scripts.name_compilers(toolchain.compiler)
-        if direct := self._runtime.cache.direct:
+        if direct := self.runtime.cache.direct:
             self._jobs.direct = DirectCalls(direct, toolchain.compiler, toolchain.toolkit, env, self._rules.compilers)
+
+    def start_trial(self, toolchain: Toolchain, env: Mapping[str, str]) -> None:
+        """It runs beside the first command."""
         if argv := toolchain.trial(self.launcher.parent):
             self._trial = in_thread(lambda: self._run_trial(toolchain, argv, env))
 
@@ -176,11 +178,11 @@ class PackageRunner:
         if finished.lookup.hit or not finished.cached:
             facts["cache"] = "hit" if finished.cached else "not cacheable"
         else:
-            missed = self._runtime.cache.missed(call)
+            missed = self.runtime.cache.missed(call)
             facts["cache"] = {True: "miss", False: "hit after preprocessing", None: "unknown"}[missed]
             facts["why"] = finished.lookup.why
         name = self._clean(os.path.basename(call.subject or call.argv[0]))
-        self._runtime.reporter.span("compiler", name, finished.started, time.monotonic(), facts)
+        self.runtime.reporter.span("compiler", name, finished.started, time.monotonic(), facts)
 
     def _await_trial(self) -> None:
         if self._trial:
@@ -204,7 +206,7 @@ class PackageRunner:
     def _end_log(self) -> None:
         wait(filter(None, [self._trial]))
         for record in self._bypasses() if self._rules.compiles else ():
-            self._write(self._clean(f"# {self._runtime.cache.name} failed where the compiler alone did not: {record}"))
+            self._write(self._clean(f"# {self.runtime.cache.name} failed where the compiler alone did not: {record}"))
         for record in _records(self._as_written) if self._rules.compiles else ():
             self._write(self._clean(f"# built with the project's own archs, since ours failed: {record}"))
 
@@ -212,25 +214,25 @@ class PackageRunner:
         """Report notes and warnings after a successful build."""
         self._await_trial()
         for subject in sorted(self.unenforced):
-            self._runtime.reporter.warn(f"{self._label}: {_UNENFORCED[subject]}")
+            self.runtime.reporter.warn(f"{self._label}: {_UNENFORCED[subject]}")
         if replaced := self._calls.replaced:
-            self._runtime.reporter.note(
+            self.runtime.reporter.note(
                 f"{self._label}: its own archs ({replaced}) gave way to {self._rules.archs}; "
                 f'arch-flags = "keep" under [package.{self._rules.name}] keeps the project\'s own lists'
             )
         if standard := self._calls.raised_to:
-            self._runtime.reporter.note(f"{self._label}: its C++ standard was raised to C++{standard}, as torch needs")
+            self.runtime.reporter.note(f"{self._label}: its C++ standard was raised to C++{standard}, as torch needs")
         if self._rules.compiles:
             if self._bypasses():
                 self._warn_about_cache(f"some files of {self._label}", "which were compiled without it")
             if files := [record.partition("\n")[0] for record in _records(self._as_written)]:
-                self._runtime.reporter.warn(
+                self.runtime.reporter.warn(
                     f"{self._label}: {name_some(files)} failed for {self._rules.archs}, and so kept the project's own "
                     f"archs; the compiler's messages are in {self._log.name}"
                 )
             held = ", and jobs were held back" if self._jobs.held_back else ""
             self._write(
-                f"# the processes of this run have peaked at {size_text(self._runtime.limiter.peak_bytes)}{held}"
+                f"# the processes of this run have peaked at {size_text(self.runtime.limiter.peak_bytes)}{held}"
             )
 
     def _bypasses(self) -> list[str]:
@@ -238,11 +240,11 @@ class PackageRunner:
         return _records(self._bypassed)
 
     def _warn_about_cache(self, what: str, outcome: str) -> None:
-        name = self._runtime.cache.name
-        self._runtime.warn_about_cache(f"{name} fails on {what}, {outcome}; its words are in {self._log.name}")
+        name = self.runtime.cache.name
+        self.runtime.warn_about_cache(f"{name} fails on {what}, {outcome}; its words are in {self._log.name}")
 
     def _attempt(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> tuple[int, OutputScanner]:
-        runtime = self._runtime
+        runtime = self.runtime
         self._write(self._clean(f"$ {_command(argv, cwd)}"))
         scanner = OutputScanner()
         with ExitStack() as stack:
@@ -268,7 +270,7 @@ class PackageRunner:
     @contextmanager
     def _in_pool(self, env: Mapping[str, str]) -> Iterator[Mapping[str, str]]:
         """Hold a place in the job pool, and yield the variables with which make and ninja join it."""
-        runtime = self._runtime
+        runtime = self.runtime
         with ExitStack() as stack:
             if self._rules.compiles:
                 stack.enter_context(runtime.pool.slot())
@@ -287,7 +289,7 @@ class PackageRunner:
         return confine.command(
             list(argv),
             network=self._rules.network,
-            read_only=list(map(str, self._runtime.guarded(self._rules.read_only, writable=self._writable))),
+            read_only=list(map(str, self.runtime.guarded(self._rules.read_only, writable=self._writable))),
             writable=_existing(self._writable),
             report=str(self._unenforced),
             stand_ins=self.stand_ins,
@@ -296,7 +298,7 @@ class PackageRunner:
 
     def _write(self, line: str) -> None:
         self._log.write(f"{line}\n")
-        self._runtime.reporter.debug(line)
+        self.runtime.reporter.debug(line)
 
     def _not_started(self, program: str, error: OSError | ValueError) -> BuildError:
         if isinstance(error, InterruptedError):
@@ -313,7 +315,7 @@ class PackageRunner:
         if scanner.kill or status in _KILLED_STATUSES:
             advice = Advice(
                 f"A compiler was killed, probably for lack of memory, with {count(self.jobs, 'job')} at a time and "
-                f"a limit of {size_text(self._runtime.capacity.memory_bytes)}.",
+                f"a limit of {size_text(self.runtime.capacity.memory_bytes)}.",
                 "give the machine or the container more memory, or ask for fewer archs; the next run resumes",
             )
         elif scanner.wants_network and not self._rules.network:

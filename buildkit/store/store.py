@@ -1,7 +1,7 @@
 """Artifacts by their id, in `store/NAME/ID/{manifest.json,provenance.json,files}` under the cache.
 
-An artifact appears and leaves by one rename. Its digests are checked by every run that uses it, so the store needs no
-fsync: a file torn by a power cut is detected like any other damage.
+An artifact appears and leaves by one rename. Its digests are checked before it is used, so the store needs no fsync:
+a file torn by a power cut is detected like any other damage.
 """
 
 import errno
@@ -11,7 +11,6 @@ import stat
 import threading
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
 from pathlib import Path
 
 from ..errors import BuildError, BuildkitError, FetchError, Refused, command_hint
@@ -19,10 +18,10 @@ from ..model.records import ArtifactManifest, Entry, Package
 from ..report import Reporter
 from ..util.cache_folder import CacheFolder, starts_with
 from ..util.locks import NotWritable, lock
-from ..util.threads import in_parallel
 from .artifact import Artifact, DamagedArtifact, check_record, is_name
 from .checksummed import Unreadable, encode_record, read_record
-from .files import CHUNK_BYTES, check_file, identity_of, move_or_remove, remove_tree
+from .files import CHUNK_BYTES, identity_of, move_or_remove, remove_tree
+from .intact import check_artifact
 from .provenance import UNSIGNED, Provenance, combined, read_provenance, write_provenance
 from .runs import Run, pinned
 
@@ -185,18 +184,7 @@ class Store:
                     if not place.exists():
                         hidden.rename(place)
 
-    def check(self, artifact: Artifact) -> None:
-        """Raise DamagedArtifact unless every file and link is as it was stored."""
-        with in_parallel() as start:
-            for entry in artifact.manifest.entries:
-                if entry.kind == "link":
-                    link = artifact.root / entry.path
-                    if not link.is_symlink() or os.readlink(link) != entry.target:
-                        raise DamagedArtifact(artifact, entry.path)
-                elif entry.size > CHUNK_BYTES:
-                    start(partial(check_file, artifact, entry))
-                elif entry.kind == "file":
-                    check_file(artifact, entry)
+    check = staticmethod(check_artifact)
 
     def discard(self, artifact: Artifact) -> None:
         """Remove an artifact, unless another run has put a new one in its place already."""

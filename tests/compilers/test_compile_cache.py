@@ -174,7 +174,7 @@ def test_a_launcher_that_fails_on_the_tiny_file_costs_one_warning_and_is_not_ask
     monkeypatch.setenv("PATH", f"{bench.root / 'bin'}:{os.environ['PATH']}")
     bench.write("tiny/one.c", "int one;\n")
     with bench.building(launcher="ccache") as runner:
-        runner.set_up(Toolchain(bench.compiler, cuda, Archs([SM90]), bench.root / "home"), bench.env)
+        runner.start_trial(Toolchain(bench.compiler, cuda, Archs([SM90]), bench.root / "home"), bench.env)
         bench.run(runner, "true")
         bench.run(runner, runner.launcher, bench.compiler.cc, "-c", "one.c")
     assert (bench.root / "tiny/one.o").exists() and calls.read_text() == "called\n"

@@ -124,7 +124,7 @@ def test_ninja_reports_its_progress(bench):
 
 def trial(bench, cuda, arch, **env):
     with pytest.raises(BuildError) as caught, bench.building() as runner:
-        runner.set_up(Toolchain(bench.compiler, cuda, Archs([arch]), bench.root / "home"), {**bench.env, **env})
+        runner.start_trial(Toolchain(bench.compiler, cuda, Archs([arch]), bench.root / "home"), {**bench.env, **env})
     assert "fails on a tiny file" in caught.value.message
     return str(caught.value)
 

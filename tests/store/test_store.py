@@ -11,6 +11,7 @@ from buildkit.cli.cache import FOLDERS
 from buildkit.errors import BuildError, FetchError
 from buildkit.model.records import PREFIX_PLACEHOLDER, Entry, Package
 from buildkit.report import Reporter
+from buildkit.store import intact
 from buildkit.store.prune import items, prune
 from buildkit.store.store import DamagedArtifact, Store
 from buildkit.store.view import link_into
@@ -52,6 +53,31 @@ def test_a_large_file_that_is_written_to_after_this_run_stored_it_is_damaged(sto
 
     with pytest.raises(DamagedArtifact):
         store.check(artifact)
+
+
+@pytest.mark.parametrize("event", ["write", "boot"])
+def test_a_check_reads_no_file_again_until_one_is_touched_or_the_machine_restarts(store, stage, monkeypatch, event):
+    (boot := stage.parent / "boot_id").write_text("first")
+    monkeypatch.setattr(intact, "BOOT_ID", boot)
+    monkeypatch.setattr(intact, "_SETTLED_NS", 0)
+    file = add(store, stage).root / "lib/liba.so"
+    time.sleep(0.02)
+    store.check(store.get("a", "a1"))
+    read, check_file = [], intact.check_file
+    monkeypatch.setattr(intact, "check_file", lambda *args: read.append(args) or check_file(*args))
+    store.check(store.get("a", "a1"))
+    assert not read
+
+    if event == "boot":
+        boot.write_text("second")
+        store.check(store.get("a", "a1"))
+    else:
+        before = file.stat()
+        file.write_bytes(b"evil")
+        os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+        with pytest.raises(DamagedArtifact):
+            store.check(store.get("a", "a1"))
+    assert len(read) == 1
 
 
 def test_the_builds_folder_leaves_text_and_links_but_not_binaries_or_similar_names(store, stage):
