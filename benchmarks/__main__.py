@@ -15,6 +15,10 @@ from .lab import Lab, Skip
 QUICK = ("overhead", "scale", "environment")
 SLOW = (
     "nccl",
+    "nccl_archs",
+    "torch_scatter",
+    "many_jobs",
+    "no_op",
     "causal_conv1d",
     "one_file",
     "wheels",

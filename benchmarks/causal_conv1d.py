@@ -21,10 +21,9 @@ def run(lab: Lab) -> Iterator[Row]:
     source = lab.unpacked(*request)
     # Without the last variable, its setup.py would look for a ready wheel on GitHub.
     env = {"CUDA_HOME": str(toolkit), "TORCH_CUDA_ARCH_LIST": "9.0", "CAUSAL_CONV1D_FORCE_BUILD": "TRUE"}
-    pip = (lab.torch, "-m", "pip", "wheel", "--no-build-isolation", "--no-deps", "--no-index", "--no-cache-dir")
 
     ours = seconds(lambda: lab.buildkit("wheel", *request, "--out=ours"))
-    theirs = seconds(lambda: lab.run(*pip, source, "--wheel-dir=theirs", env=env))
+    theirs = seconds(lambda: lab.pip_wheel(source, env=env))
 
     note = f"pip's wheel has {len(read_archs(next(lab.folder.glob('theirs/*.whl'))))} archs"
     yield Row("causal-conv1d for 9.0, cold", "`pip wheel`", ours, theirs, reach=0.25, note=note)

@@ -103,6 +103,11 @@ class Lab:
     def buildkit(self, *args: str | Path, cwd: Path | None = None, env: Mapping[str, str] | None = None) -> str:
         return self.run(Path(sys.executable).with_name("buildkit"), *args, cwd=cwd, env=env)
 
+    def pip_wheel(self, source: Path, *, env: Mapping[str, str]) -> None:
+        """Build a wheel into `theirs` against the torch of --torch, as projects tell their users to."""
+        flags = ("--no-build-isolation", "--no-deps", "--no-index", "--no-cache-dir", "--wheel-dir=theirs")
+        self.run(str(self.torch), "-m", "pip", "wheel", *flags, source, env=env)
+
     def write(self, name: str, text: str) -> Path:
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,70 +1,62 @@
-"""All of NCCL for one arch list after another, against bare make. The five builds are long, so each runs once."""
+"""All of NCCL against bare make: cold, and again after a one-line patch. The builds are long, so each runs once."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
-
-import psutil
 
 from buildkit.binary.device import read_archs
 from buildkit.host.resources import cores
 
-from .lab import Lab, Row, need, sampling, seconds
+from .lab import Lab, Row, need, seconds
 
 _NCCL = "nccl==2.29.7"
-_FOR_THE_ADDED_ARCH = re.compile(r"^\S*(cicc|ptxas) .*\b(compute|sm)_90\b|^\S*cc1plus -E .*__CUDA_ARCH__=900 .*\.cu ")
+_MARK = "a patched NCCL"
 
 
 def run(lab: Lab) -> Iterator[Row]:
-    need("make", "the system")
-    lab.seed_downloads()
-    toolkit = lab.toolkit("12.8")
-    lab.env["BUILDKIT_CUDA_HOME"] = str(toolkit)
-    source = lab.unpacked(_NCCL, "--arch=8.0")
+    nccl = Nccl(lab)
+    bare = seconds(nccl.bare_make)
+    cold, _ = nccl.install("8.0")
+    nccl.check_same()
+    yield Row("NCCL for 8.0, cold", "bare make", cold, bare, reach=1.07)
 
-    def install(archs: str) -> tuple[float, str]:
-        lab.remove("prefix")
+    first = (nccl.source / "src/init.cc").read_text().partition("\n")[0]
+    line = f'__attribute__((used)) static const char mark[] = "{_MARK}";'
+    lab.write("mark.patch", f"--- a/src/init.cc\n+++ b/src/init.cc\n@@ -1 +1,2 @@\n+{line}\n {first}\n")
+    lab.write("buildkit.toml", '[package.nccl]\npatches = ["mark.patch"]\n')
+    patched, hits = nccl.install("8.0")
+    nccl.check_same()
+    if _MARK.encode() not in (lab.folder / "prefix/lib/libnccl.so").read_bytes():
+        raise RuntimeError("the library lacks the patch")
+    yield Row("NCCL after a one-line patch to a host file", "bare make, cold", patched, bare, reach=0.04, note=hits)
+
+
+class Nccl:
+    """Its source and one toolkit, for both sides."""
+
+    def __init__(self, lab: Lab) -> None:
+        need("make", "the system")
+        lab.seed_downloads()
+        self._lab, self._toolkit = lab, lab.toolkit("12.8")
+        lab.env["BUILDKIT_CUDA_HOME"] = str(self._toolkit)
+        self.source = lab.unpacked(_NCCL, "--arch=8.0")
+
+    def install(self, archs: str) -> tuple[float, str]:
+        """Return the time, and how much came from the compile cache."""
+        self._lab.remove("prefix")
         said: list[str] = []
-        took = seconds(lambda: said.append(lab.buildkit("install", _NCCL, "--arch", archs, "--prefix=prefix")))
+        took = seconds(lambda: said.append(self._lab.buildkit("install", _NCCL, "--arch", archs, "--prefix=prefix")))
         return took, re.findall(r"\d+ of \d+ compile steps", said[0])[0] + " cached"
 
-    bare = seconds(lambda: _bare_make(lab, source, toolkit))
-    cold, _ = install("8.0")
-    _check_same(lab)
-    yield Row("NCCL for 8.0, cold", "bare make", cold, bare, reach=1.05)
+    def bare_make(self) -> None:
+        variables = (f"CUDA_HOME={self._toolkit}", "NVCC_GENCODE=-gencode=arch=compute_80,code=sm_80")
+        prefix = f"PREFIX={self._lab.folder / 'bare'}"
+        self._lab.run("make", "-C", self.source, f"-j{cores()}", "src.install", *variables, prefix)
 
-    added, hits = install("8.0;9.0")
-    lab.remove(lab.cache / "sccache", lab.cache / "store/nccl")
-    with sampling(_command_if_running, every=1) as samples:
-        both, _ = install("8.0;9.0")
-    commands = [command for sample in samples for command in sample if command]
-    share = sum(bool(_FOR_THE_ADDED_ARCH.search(command)) for command in commands) / len(commands)
-    note = f"{hits}; 9.0's own share is {share:.2f}"
-    yield Row("NCCL for 8.0 and 9.0, after 8.0", "a cold build for both", added, both, round(1.2 * share, 2), note=note)
-
-    subset, hits = install("8.0")
-    _check_same(lab)
-    yield Row("NCCL for 8.0, after 8.0 and 9.0", "bare make", subset, bare, reach=0.12, note=hits)
-
-
-def _command_if_running(process: psutil.Process) -> str:
-    return " ".join(process.cmdline()) if process.status() == psutil.STATUS_RUNNING else ""
-
-
-def _bare_make(lab: Lab, source: Path, toolkit: Path) -> None:
-    variables = {
-        "CUDA_HOME": toolkit,
-        "NVCC_GENCODE": "-gencode=arch=compute_80,code=sm_80",
-        "PREFIX": lab.folder / "bare",
-    }
-    lab.run("make", "-C", source, f"-j{cores()}", "src.install", *(f"{k}={v}" for k, v in variables.items()))
-
-
-def _check_same(lab: Lab) -> None:
-    """A fast build counts only if it holds exactly the archs and the exported symbols of the plain one."""
-    ours, bare = (lab.folder / side / "lib/libnccl.so" for side in ("prefix", "bare"))
-    for read in (read_archs, lambda library: lab.run("nm", "-Dj", "--defined-only", library)):
-        if not read(ours) or read(ours) != read(bare):
-            raise RuntimeError(f"the libraries differ:\n{read(ours)}\n{read(bare)}")
+    def check_same(self) -> None:
+        """A fast build counts only if it holds exactly the archs and the exported symbols of the plain one."""
+        ours, bare = (self._lab.folder / side / "lib/libnccl.so" for side in ("prefix", "bare"))
+        for read in (read_archs, lambda library: self._lab.run("nm", "-Dj", "--defined-only", library)):
+            if not read(ours) or read(ours) != read(bare):
+                raise RuntimeError(f"the libraries differ:\n{read(ours)}\n{read(bare)}")

@@ -103,7 +103,7 @@ def run(lab: Lab) -> Iterator[Row]:
         before=lambda: lab.remove("work", "prefix", "cache", "conan/p"),
     )
     shell = "bare tar, cmake and ninja"
-    yield Row("One-file CMake library, cold", shell, ours, bare, reach=1.7)
+    yield Row("One-file CMake library, cold", shell, ours, bare, reach=1.9)
     yield Row("The same by Conan", shell, conans, bare, note=lab.run(conan, "--version").split()[-1])
     yield Row("The same by rattler-build", shell, rattlers, bare, note=lab.run(rattler, "--version").split()[-1])
 

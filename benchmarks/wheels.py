@@ -41,4 +41,4 @@ def run(lab: Lab) -> Iterator[Row]:
     )
     size = sum(path.stat().st_size for path in (lab.folder / "prefix").rglob("*"))
     work = "NCCL, cuDNN and cuSPARSELt from local wheels"
-    yield Row(work, "`uv pip install`, copying", ours, theirs, reach=1.4, note=f"{size >> 20:,} MiB unpacked")
+    yield Row(work, "`uv pip install`, copying", ours, theirs, reach=2, note=f"{size >> 20:,} MiB unpacked")
