@@ -36,8 +36,7 @@ from .copies import copy_linked_dependencies
 from .downloads import handing_in
 from .incomplete import refuse_lfs_pointers, restore_script_modes
 from .leaks import refuse_leaks
-from .python_packages import imported_from_user
-from .record import describe
+from .record import describe, imported_from_user
 from .resume import Resumption
 from .stage import add_compilers_libraries, add_license_texts, drop_indexes, move_libraries_to_lib, rewrite_text
 from .tree import build_root, claim_tree, collect_destdir

@@ -4,11 +4,10 @@ import json
 import os
 import shutil
 import sys
-import zipfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ..model.build_tree import BUILD_WHEELS, PROGRAMS_ON_PATH
+from ..model.build_tree import BUILD_WHEELS
 from ..model.direct import PYPI
 from ..model.plan import buildable
 from ..model.recipe import Role
@@ -16,7 +15,7 @@ from ..model.target import Python
 from ..python.build_requires import provided_versions, taken_from_user
 from ..python.distributions import project_name
 from ..python.packages import Packages, build_needs
-from ..resolve.conditions import IMPORT, RUNTIME
+from ..resolve.conditions import RUNTIME
 from ..store.files import remove_tree
 from .workspace import STARTUP_HOOK, Workspace
 
@@ -90,16 +89,3 @@ class PythonPackages:
         shutil.copyfile(STARTUP_HOOK.with_name("parallel_build.py"), tree.startup / "_buildkit_parallel_build.py")
         imports = {"log": str(tree.imports), "tree": spellings(tree.root), "tools": spellings(tree.site, tree.deps)}
         (tree.startup / "settings.json").write_text(json.dumps({"imports": imports}))
-
-
-def imported_from_user(space: Workspace) -> list[str]:
-    """Name the conditions for what the hook has logged."""
-    tree = space.tree
-    names = set(tree.imports.read_text(encoding="utf-8", errors="replace").split()) if tree.imports.exists() else set()
-    names -= {*PROGRAMS_ON_PATH}  # a backend looks for these modules, but runs the programs that it is given
-    # A key has torch already. A project that looks for itself would find each earlier build of it.
-    names -= {"torch"} if space.step.spec.torch else set()
-    for wheel in filter(zipfile.is_zipfile, tree.stage.glob("wheels/*.whl")):
-        with zipfile.ZipFile(wheel) as archive:
-            names -= {member.partition("/")[0].partition(".")[0] for member in archive.namelist()}
-    return [IMPORT + name for name in names if name.isidentifier()]

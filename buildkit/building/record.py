@@ -1,6 +1,7 @@
 """Make the Package record of a finished build."""
 
 import os
+import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -9,8 +10,10 @@ from ..binary.static_parts import LIBSTDCXX
 from ..binary.wheel import declared_license
 from ..fetch.fetcher import Fetched
 from ..host import confine
+from ..model.build_tree import PROGRAMS_ON_PATH
 from ..model.plan import closure
 from ..model.records import Package, SourceFile, StaticPart
+from ..resolve.conditions import IMPORT
 from ..resolve.variables import masked_options
 from ..util.redaction import redact
 from .views import entries_of
@@ -79,3 +82,16 @@ def _owner(archive: Path, space: Workspace) -> tuple[str, str]:
     if toolchain.toolkit and archive.parent == toolchain.toolkit.lib:
         return f"{toolchain.toolkit.gpu}-toolkit", str(toolchain.toolkit.version)
     return next((name for name, root in externals.items() if archive.is_relative_to(root)), archive.stem), ""
+
+
+def imported_from_user(space: Workspace) -> list[str]:
+    """Name the conditions for the packages that the start-up hook saw the build import."""
+    tree = space.tree
+    names = set(tree.imports.read_text(encoding="utf-8", errors="replace").split()) if tree.imports.exists() else set()
+    names -= {*PROGRAMS_ON_PATH}  # a backend looks for these modules, but runs the programs that it is given
+    # A key has torch already. A project that looks for itself would find each earlier build of it.
+    names -= {"torch"} if space.step.spec.torch else set()
+    for wheel in filter(zipfile.is_zipfile, tree.stage.glob("wheels/*.whl")):
+        with zipfile.ZipFile(wheel) as archive:
+            names -= {member.partition("/")[0].partition(".")[0] for member in archive.namelist()}
+    return [IMPORT + name for name in names if name.isidentifier()]

@@ -23,6 +23,7 @@ from ..model.target import Compiler, Toolkit
 from ..util.atomic import replacing
 from ..util.cache_folder import CacheFolder
 from ..util.digests import text_digest
+from ..util.threads import in_thread
 from .headers import Headers, Unknowable, changed_since, names_in, now_ns
 
 OBJECTS = CacheFolder("objects", r"[0-9a-f]{64}", per_user=True)
@@ -110,6 +111,10 @@ class DirectCalls:
         self._hosts = {os.path.realpath(compiler.cc), os.path.realpath(compiler.cxx)}
         is_plain = toolkit and toolkit.gpu == "cuda" and not is_script(toolkit.compiler)
         self._toolkit = toolkit if is_plain else None
+
+    def prepare(self) -> None:
+        """Probe the compilers in the background, so that the first call need not wait for that."""
+        in_thread(lambda: self._tools)
 
     def look_up(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str], job: Path) -> Lookup:
         """`argv` has its option files expanded. The launcher's files are named after `job`."""

@@ -169,7 +169,9 @@ class PackageRunner:
             self._jobs.direct = DirectCalls(direct, toolchain.compiler, toolchain.toolkit, env, self._rules.compilers)
 
     def start_trial(self, toolchain: Toolchain, env: Mapping[str, str]) -> None:
-        """It runs beside the first command."""
+        """Try and probe the compilers beside the first command."""
+        if self._jobs.direct:
+            self._jobs.direct.prepare()
         if argv := toolchain.trial(self.launcher.parent):
             self._trial = in_thread(lambda: self._run_trial(toolchain, argv, env))
 

@@ -5,7 +5,6 @@ Importing torch takes seconds and can fail on a machine without a driver, so its
 
 from __future__ import annotations
 
-import importlib.metadata
 import os
 import re
 import shutil
@@ -146,5 +145,7 @@ def _rocm_release(version: str, facts: Mapping[str, str]) -> str:
 
 
 def _requirements(folders: list[Path]) -> list[str]:
+    import importlib.metadata
+
     found = importlib.metadata.distributions(name="torch", path=list(map(str, folders)))
     return next((distribution.requires or [] for distribution in found), [])

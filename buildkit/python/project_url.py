@@ -1,7 +1,12 @@
 """Where a project's repository is, by its metadata."""
 
+from __future__ import annotations
+
 import re
-from email.message import Message
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from email.message import Message
 
 
 def repository_spec(metadata: Message) -> str:

@@ -191,12 +191,15 @@ class Context(msgspec.Struct, kw_only=True, dict=True):
 
     @functools.cached_property
     def target(self) -> Target:
-        recipes = [recipe for root in self.catalog.named if (recipe := self.registry.find(root.name)) and recipe.gpus]
-        gpus = [gpu for gpu in PLATFORMS if all(gpu in recipe.gpus for recipe in recipes)] or list(PLATFORMS)
-        return self._target_among(gpus, recipes)
+        gpus = [gpu for gpu in PLATFORMS if all(gpu in recipe.gpus for recipe in self._gpu_recipes)]
+        return self._target_among(gpus or list(PLATFORMS))
 
-    def _target_among(self, gpus: Sequence[Gpu], recipes: Sequence[Recipe]) -> Target:
-        pythons = (self.for_package(r.name).python_for(r) for r in recipes if r.torch != "unused")
+    @functools.cached_property
+    def _gpu_recipes(self) -> list[Recipe]:
+        return [recipe for root in self.catalog.named if (recipe := self.registry.find(root.name)) and recipe.gpus]
+
+    def _target_among(self, gpus: Sequence[Gpu]) -> Target:
+        pythons = (self.for_package(r.name).python_for(r) for r in self._gpu_recipes if r.torch != "unused")
         torch = next((p.torch for p in pythons if p and p.torch and p.torch.gpu in gpus), None)
         return choose_target(
             self.settings,
@@ -212,10 +215,7 @@ class Context(msgspec.Struct, kw_only=True, dict=True):
     def cuda_target(self) -> Target | None:
         """Return the target of a build that calls nvcc. That call settles it on a machine that has ROCm too."""
         with suppress(Refused):
-            if self.target.gpu == "cuda":
-                return self.target
-        with suppress(Refused):
-            if (target := self._target_among(["cuda"], [])).gpu == "cuda" and not target.archs.rocm:
+            if (target := self._target_among(["cuda"])).gpu == "cuda" and not target.archs.rocm:
                 return target
         return None
 

@@ -84,7 +84,7 @@ class Channel:
         source, library = Path(__file__).with_name("preload.c"), self._folder / "preload.so"
 
         def compiled() -> str:
-            flags = ("-shared", "-fPIC", "-O1", "-s", "-nostdlib", "-fno-stack-protector", "-U_FORTIFY_SOURCE")
+            flags = ("-shared", "-fPIC", "-pipe", "-s", "-nostdlib", "-fno-stack-protector", "-U_FORTIFY_SOURCE")
             output(compiler, *flags, str(source), "-o", str(library), env=env)
             return library.read_bytes().hex() if library.exists() else ""
 

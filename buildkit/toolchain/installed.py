@@ -29,7 +29,7 @@ class InstalledToolchains:
         self._path = settings.environ.get("PATH", "")
         self.warnings: set[str] = set()
         """Warnings of compilers that the user's variables name but that cannot be used."""
-        self.toolkits = functools.cache(self._toolkits)
+        self._found = functools.cache(self._find)
         self.condition = functools.cache(self._condition)
         self.identity = functools.cache(self._identity)
 
@@ -55,12 +55,13 @@ class InstalledToolchains:
 
     def all_toolkits(self, gpu: Gpu) -> list[Toolkit]:
         """Include the toolkits in the usual places, even if a setting names another."""
-        usual = PLATFORMS[gpu].find(home=None, environ=self._settings.environ, probes=self.probes)
-        return [*self.toolkits(gpu).values(), *usual.values()]
+        return [*self.toolkits(gpu).values(), *self._found(gpu, None).values()]
 
-    def _toolkits(self, gpu: Gpu) -> dict[str, Toolkit]:
+    def toolkits(self, gpu: Gpu) -> dict[str, Toolkit]:
         """Return the toolkits by how each was found, the machine's default first."""
-        home = self._settings.toolkit_home(gpu)
+        return self._found(gpu, self._settings.toolkit_home(gpu))
+
+    def _find(self, gpu: Gpu, home: Path | None) -> dict[str, Toolkit]:
         return PLATFORMS[gpu].find(home=home, environ=self._settings.environ, probes=self.probes)
 
     def _identity(self, compiler: Compiler) -> str:
