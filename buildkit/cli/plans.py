@@ -20,6 +20,7 @@ from .output import print_error, table
 
 _REASONS_SHOWN = 3
 _WORTH_SAYING_SECONDS = 30
+_WORTH_SAYING_FACTOR = 1.5
 _WORTH_SAYING_BYTES = 100 * MIB
 
 
@@ -53,6 +54,10 @@ def _estimates(session: Session, schedule: Schedule) -> dict[Step, Estimate]:
     return {step: estimate(session, step) for step in builds}
 
 
+def _duration(seconds: int) -> str:
+    return f"{round(seconds / 60)} min" if seconds > 90 else f"{seconds} s"
+
+
 def _cost(costs: Sequence[Estimate]) -> str:
     """Add up what is known. A sum that lacks a part is a lower bound."""
 
@@ -63,12 +68,11 @@ def _cost(costs: Sequence[Estimate]) -> str:
     parts = [
         total([cost.download_bytes for cost in costs], lambda size: f"{size_text(size)} to download"),
         total([cost.disk_bytes for cost in costs], lambda size: f"{size_text(size)} on disk"),
-        total(
-            [cost.seconds for cost in costs],
-            lambda seconds: f"{round(seconds / 60)} min" if seconds > 90 else f"{seconds} s",
-            "at most " if any(cost.at_most for cost in costs) else "about ",
-        ),
+        total([cost.seconds for cost in costs], _duration, "about "),
     ]
+    likely, cold = (sum(cost.seconds or 0 for cost in costs), sum(cost.cold_seconds or 0 for cost in costs))
+    if cold > max(_WORTH_SAYING_FACTOR * likely, _WORTH_SAYING_SECONDS):
+        parts.append(f"or {_duration(math.ceil(cold))} if the compile cache misses")
     return ", ".join(filter(None, parts))
 
 
@@ -83,7 +87,7 @@ def announce(session: Session, schedule: Schedule) -> None:
             session.reporter.note(f"{step} must be built: it {line}")
     costs = list(_estimates(session, schedule).values())
     if any(
-        (cost.seconds or 0) > _WORTH_SAYING_SECONDS or (cost.download_bytes or 0) > _WORTH_SAYING_BYTES
+        (cost.cold_seconds or 0) > _WORTH_SAYING_SECONDS or (cost.download_bytes or 0) > _WORTH_SAYING_BYTES
         for cost in costs
     ):
         session.reporter.note(f"Ahead: {_cost(costs)}.")

@@ -1,9 +1,11 @@
-"""Estimate a build's download, size and time, from earlier builds on this machine or else from the pins."""
+"""Estimate a build's download from the pins, and its size and time from earlier builds on this machine."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from ..host import resources
 from ..model.plan import Buildable
@@ -15,21 +17,25 @@ from .session import Session
 TIMINGS = CacheFolder("timings", r".+\.json", has_mark=starts_with(rb'\[\{"version":'))
 _KEPT = 20
 # A change of these leaves most objects in the compile cache.
-_SPARES_OBJECTS = ("source", "patch", "recipe", "facts", "dependency", "build-steps", "prefix")
-# NCCL for two archs takes about 1.7 of the time for one.
+_SPARES_OBJECTS = ("source", "patch", "recipe", "facts", "dependency", "build-steps", "prefix", "archs")
+# Both are NCCL's: two archs take 1.7 of the time for one, and a hit in the direct cache takes this long.
 _SHARE_PER_ARCH = 0.7
+_HIT_SECONDS = 0.05
 
 
 class _Timing(msgspec.Struct, frozen=True):
     version: str
     prebuilt: bool
-    archs: int
+    archs: list[str]
     jobs: int
     objects: str
-    """Two builds with the same digest here share most of their objects."""
+    """Two builds with the same digest here share most of their objects, arch by arch."""
+    cold: bool = True
     seconds: float = 0
     disk_bytes: int = 0
-    repeated: bool = False
+    calls: int = 0
+    call_seconds: float = 0
+    """The sum over its compiler calls."""
 
 
 class Estimate(msgspec.Struct, frozen=True):
@@ -38,48 +44,54 @@ class Estimate(msgspec.Struct, frozen=True):
     download_bytes: int | None
     disk_bytes: int | None = None
     seconds: float | None = None
-    at_most: bool = False
-    """The compile cache may make it much quicker."""
+    cold_seconds: float | None = None
+    """The time if the compile cache turns out to be of no help, as after a patch to a common header."""
 
 
 def estimate(session: Session, step: Buildable) -> Estimate:
     with session.fetcher() as fetcher:
         download = fetcher.bytes_to_download(step.sources)
     now, earlier = _timing(session, step), _read(session, step)
-    alike = [timing for timing in reversed(earlier) if timing.prebuilt == now.prebuilt]
-    is_repeat = _is_repeat(session, now, alike)
-    known = [timing for timing in alike if timing.repeated and is_repeat and timing.objects == now.objects]
-    known = known or sorted((timing for timing in alike if not timing.repeated), key=lambda t: t.version != now.version)
-    if not known:
+    alike = (timing for timing in reversed(earlier) if timing.cold and timing.prebuilt == now.prebuilt)
+    if not (then := min(alike, key=lambda t: (t.objects != now.objects, t.version != now.version), default=None)):
         return Estimate(download)
-    then = known[0]
-    if now.prebuilt or then.repeated:
-        return Estimate(download, then.disk_bytes, then.seconds)
-    scale = 1 + _SHARE_PER_ARCH * (now.archs / then.archs - 1) if then.archs else 1
-    return Estimate(download, round(then.disk_bytes * scale), then.seconds * scale * then.jobs / now.jobs, is_repeat)
+
+    def share(archs: int) -> float:
+        return 1 + _SHARE_PER_ARCH * (archs / len(then.archs) - 1) if then.archs and not now.prebuilt else 1
+
+    calls = max(then.calls, 1)
+    serial = max(0, then.seconds - then.call_seconds / min(then.jobs, calls))
+    compiles = then.call_seconds / min(now.jobs, calls)
+    seconds = cold = serial + compiles * share(len(now.archs))
+    cached = _cached_arch_lists(session, now, earlier)
+    if now.archs in cached:  # a patch or an edit most often changes one file
+        seconds = serial + then.calls * _HIT_SECONDS + then.call_seconds / calls * share(len(now.archs))
+    elif cached:
+        seconds = serial + compiles * share(len(set(now.archs).difference(*cached)))
+    return Estimate(download, round(then.disk_bytes * share(len(now.archs))), min(seconds, cold), cold)
 
 
-def record(session: Session, step: Buildable, seconds: float, disk_bytes: int) -> None:
+def record(session: Session, step: Buildable, seconds: float, disk_bytes: int, calls: Sequence[float]) -> None:
+    """`calls` are the seconds of each compiler call."""
     now, earlier = _timing(session, step), _read(session, step)
-    now = msgspec.structs.replace(
-        now, seconds=seconds, disk_bytes=disk_bytes, repeated=_is_repeat(session, now, earlier)
-    )
-    others = [timing for timing in earlier if (timing.objects, timing.repeated) != (now.objects, now.repeated)]
+    cold = not _cached_arch_lists(session, now, earlier)
+    now = replace(now, cold=cold, seconds=seconds, disk_bytes=disk_bytes, calls=len(calls), call_seconds=sum(calls))
+    others = [t for t in earlier if (t.objects, t.archs, t.cold) != (now.objects, now.archs, now.cold)]
     with suppress(OSError):
         _file(session, step).parent.mkdir(exist_ok=True)
         with replacing(_file(session, step)) as temporary:
             temporary.write_bytes(msgspec.json.encode([*others, now][-_KEPT:]))
 
 
-def _is_repeat(session: Session, now: _Timing, earlier: list[_Timing]) -> bool:
+def _cached_arch_lists(session: Session, now: _Timing, earlier: list[_Timing]) -> list[list[str]]:
     is_cached = not now.prebuilt and session.settings.launcher != "none"
-    return is_cached and any(timing.objects == now.objects for timing in earlier)
+    return [timing.archs for timing in earlier if is_cached and timing.objects == now.objects]
 
 
 def _timing(session: Session, step: Buildable) -> _Timing:
     inputs = {name: value for name, value in step.inputs.items() if not name.startswith(_SPARES_OBJECTS)}
     jobs = min(session.settings.jobs or resources.cores(), resources.cores())
-    return _Timing(str(step.spec.version), step.spec.prebuilt, len(step.archs), jobs, key_of(inputs))
+    return _Timing(str(step.spec.version), step.spec.prebuilt, step.archs, jobs, key_of(inputs))
 
 
 def _file(session: Session, step: Buildable) -> Path:

@@ -146,7 +146,8 @@ class Executor:
                 raise
         self._session.taken[step.key] = Action.BUILD
         self._session.seconds[step.key] = seconds = time.monotonic() - started
-        estimates.record(self._session, step, seconds, sum(entry.size for entry in artifact.manifest.entries))
+        size = sum(entry.size for entry in artifact.manifest.entries)
+        estimates.record(self._session, step, seconds, size, builder.runtime.call_seconds.get(step.name, ()))
         return artifact
 
     def _files_of(self, step: Step, artifact: Artifact | None) -> Artifact | InPrefix:

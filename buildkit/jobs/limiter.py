@@ -54,6 +54,7 @@ class PackageJobs(msgspec.Struct, eq=False):
     direct: DirectCalls | None = None
     trace: Callable[[Call, Finished], None] | None = None
     held_back: bool = False
+    call_seconds: list[float] = []
 
 
 class _Job(msgspec.Struct):
@@ -154,6 +155,8 @@ class JobLimiter:
         self._poll.unregister(fd)
         os.close(fd)
         job.lookup.finish()
+        if job.started and job.call.cacheable:
+            job.package.call_seconds.append(time.monotonic() - job.started)
         if job.package.trace and job.started:
             cached = job.call.cacheable and job.package.use_cache()
             job.package.trace(job.call, Finished(job.started, job.peak_bytes, cached, job.lookup))

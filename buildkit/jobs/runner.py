@@ -78,6 +78,7 @@ class PackageRunner:
                 cache_splits_calls=cache.name == "sccache" and not cache.farm_slots,
                 trace=self._trace if runtime.reporter.tracing else None,
             )
+            runtime.call_seconds[rules.name] = self._jobs.call_seconds
             number = runtime.limiter.register(self._jobs)
             self._bypassed = runtime.folder / f"{number}.bypassed"
             self._as_written = runtime.folder / f"{number}.as-written"
