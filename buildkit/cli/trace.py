@@ -18,20 +18,22 @@ class Trace:
             raise Refused(f"--trace: cannot write {file}: {error.strerror}") from error
         self._file = file
         self._began = time.monotonic()
-        self._spans: list[tuple[float, float, str, str, Mapping[str, object]]] = []
+        self._spans: list[tuple[int, int, str, str, Mapping[str, object]]] = []
 
     def add(self, kind: str, name: str, started: float, ended: float, facts: Mapping[str, object]) -> None:
-        self._spans.append((started - self._began, ended - self._began, kind, name, facts))
+        """Round both ends here, since Perfetto drops a span that overlaps the one before it by a microsecond."""
+        first, last = (round((moment - self._began) * 1e6) for moment in (started, ended))
+        self._spans.append((first, last, kind, name, facts))
 
     def write(self) -> None:
         """Each kind of work is a process, and each span takes the first of its threads that is free."""
-        lanes: dict[str, list[float]] = {}
+        lanes: dict[str, list[int]] = {}
         events: list[dict[str, Any]] = []
         for started, ended, kind, name, facts in sorted(self._spans, key=lambda span: span[0]):
             ends = lanes.setdefault(kind, [])
             lane = next((number for number, end in enumerate(ends) if end <= started), len(ends))
             ends[lane : lane + 1] = [ended]
-            times = {"ts": round(started * 1e6), "dur": round((ended - started) * 1e6)}
+            times = {"ts": started, "dur": ended - started}
             place = {"pid": list(lanes).index(kind) + 1, "tid": lane + 1}
             events.append({"name": name, "cat": kind, "ph": "X", **times, **place, "args": facts})
         for number, kind in enumerate(lanes, 1):

@@ -2,9 +2,12 @@
 
 import json
 import re
+import time
+from itertools import pairwise
 
 import pytest
 
+from buildkit.cli.trace import Trace
 from buildkit.engine import estimates, planning
 from buildkit.model.plan import Request
 
@@ -60,3 +63,13 @@ def test_a_trace_has_each_phase_and_says_why_a_call_missed_the_cache(project):
     assert {"planning", "building two 1.0", "proving two 1.0", "installing into the prefix"} <= facts.keys()
     assert (facts["a.c"]["cache"], facts["a.c"]["why"], facts["b.c"]["cache"]) == ("miss", "a.h has changed", "hit")
     assert project.run("install", "two", "--trace", "absent/trace.json").exit_code == 2
+
+
+def test_no_span_of_a_trace_overlaps_the_next_in_its_thread(tmp_path):
+    trace, now = Trace(tmp_path / "trace.json"), time.monotonic()
+    for started, ended in pairwise(now + 0.00010037 * number for number in range(50)):
+        trace.add("package", "phase", started, ended, {})
+    trace.write()
+    spans = [event for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"] if event["ph"] == "X"]
+    assert {span["tid"] for span in spans} == {1}
+    assert all(one["ts"] + one["dur"] == following["ts"] for one, following in pairwise(spans))
