@@ -81,8 +81,8 @@ def newest_sdist(
         check_version(wanted, sdists[version], metadata.get("Version", ""))
         needs[version] = metadata.get("Requires-Python", "")
         if runs_on(python, needs[version]):
-            current = (url for url, file in files.items() if is_offered(file, wanted.specifier, python))
-            if (newest := max(wanted.specifier.filter(_wheel_versions(current)), default=version)) > version:
+            newer = (url for url in _wheels_after(version, files) if is_offered(files[url], wanted.specifier, python))
+            if (newest := max(wanted.specifier.filter(_wheel_versions(newer)), default=version)) > version:
                 warn(
                     f"{wanted.name} {version} is the newest with an sdist, though {newest} is out as wheels; "
                     f"to build that, write {repository_spec(metadata)} with its tag as REF"
@@ -99,6 +99,17 @@ def newest_sdist(
     hint = f"the newest sdists are {', '.join(map(str, sorted(sdists)[-5:]))}" if sdists else "it has only wheels"
     hints = [hint, "for its repository, write git+URL@REF"]
     raise Refused(f"the index has no sdist of {wanted}", details=asked, hints=hints)
+
+
+def _wheels_after(version: Version, urls: Iterable[str]) -> Iterator[str]:
+    """A project may have thousands of wheels, so each version is parsed once."""
+    by_version: dict[str, list[str]] = {}
+    for url in urls:
+        if found := re.search(r"/[^/-]+-([^/-]+)-[^/]+\.whl$", url):
+            by_version.setdefault(found[1], []).append(url)
+    for text, wheels in by_version.items():
+        with suppress(InvalidVersion):
+            yield from wheels if Version(unquote(text)) > version else ()
 
 
 def _wheel_versions(urls: Iterable[str]) -> Iterator[Version]:
