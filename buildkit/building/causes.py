@@ -29,6 +29,7 @@ def add_likely_causes(error: BuildkitError, space: Workspace, environ: Mapping[s
     output = "\n".join(error.output) if isinstance(error, BuildError) else ""
     if isinstance(error, BuildError):
         add_source_defects(error, space.tree.source, next((Path(s.path) for s in step.sources if s.path), None))
+        _blame_include_path(error, space)
     if names := withheld_variables(space, environ, output):
         error.details.append(f"You have exported {name_some(names)}, which a build gets only if it is passed.")
         error.hints.append(table_hint("to pass that on", table, {"pass-env": [*step.passed, *names]}))
@@ -42,6 +43,15 @@ def add_likely_causes(error: BuildkitError, space: Workspace, environ: Mapping[s
             f"It compiles with -D_GLIBCXX_USE_CXX11_ABI={int(not abi)}, but this torch was built with {int(abi)}."
         )
         error.hints.insert(0, "remove that flag from its build files, or use a torch that was built with it")
+
+
+def _blame_include_path(error: BuildError, space: Workspace) -> None:
+    """No further requirement can help if the toolkit has the missing header."""
+    toolkit, missing = space.toolchain and space.toolchain.toolkit, error.missing
+    if toolkit and missing and missing.kind == "header" and (toolkit.include / missing.name).is_file():
+        purpose = "the project does not search the toolkit's headers, which include it"
+        keys = {"env.CPATH": f"{{{toolkit.gpu}}}/include"}
+        error.hints[:1], error.missing = [table_hint(purpose, f"package.{space.step.name}", keys)], None
 
 
 def _variables_read(space: Workspace) -> list[str]:

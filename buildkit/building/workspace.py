@@ -242,7 +242,7 @@ def prepare_build(
         archs = spare.spec.archs if spare.toolkit else archs
     space.rules = Rules(
         name=step.name,
-        label=str(step),
+        label="this project" if step.is_project else str(step),
         compiles=toolchain is not None,
         memory_per_job_mb=step.memory_per_job_mb,
         archs=Archs() if step.keep_arch_flags else archs,

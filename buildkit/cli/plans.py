@@ -71,8 +71,8 @@ def _cost(costs: Sequence[Estimate]) -> str:
         total([cost.seconds for cost in costs], _duration, "about "),
     ]
     likely, cold = (sum(cost.seconds or 0 for cost in costs), sum(cost.cold_seconds or 0 for cost in costs))
-    if cold > max(_WORTH_SAYING_FACTOR * likely, _WORTH_SAYING_SECONDS):
-        parts.append(f"or {_duration(math.ceil(cold))} if the compile cache misses")
+    if cold > _WORTH_SAYING_FACTOR * likely + 1:
+        parts.append(f"or {_duration(math.ceil(cold))} if every file must be compiled again")
     return ", ".join(filter(None, parts))
 
 

@@ -17,7 +17,7 @@ from ..model.observed import Observed
 from ..toolchain.installed import NATIVE_CPU
 from ..util.digests import text_digest
 from .arch_flags import enforce, is_arch_flag
-from .command_line import with_option_files, with_variables
+from .command_line import with_option_files, with_variables, without_alias
 from .cxx_standard import at_least
 from .headers import CLOCK_MACRO
 from .nvcc_call import is_nvcc, read_call
@@ -100,7 +100,7 @@ class CompilerCalls:
     def review(self, argv: list[str], cwd: Path, variables: Mapping[str, str]) -> Call:
         argv, unset = with_variables(argv, variables, ",".join(self._rules.archs.names))
         for alias, folder in self._rules.aliases.items():
-            argv = [re.sub(rf"{re.escape(alias)}(?![\w.-])", folder.replace("\\", "\\\\"), word) for word in argv]
+            argv = without_alias(argv, alias, folder)
         whole = list(with_option_files(argv, cwd))
         line = " ".join(whole)
         if native := bool(_NATIVE.search(line)):

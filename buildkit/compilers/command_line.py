@@ -1,6 +1,7 @@
 """Gather a compiler's flags from all the places that it reads them: its arguments, option files and variables."""
 
 import os
+import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -9,6 +10,7 @@ from pathlib import Path
 from .arch_flags import HIP_ARCH_FLAG
 from .nvcc_call import is_nvcc
 
+_RUN_PATH = re.compile(r"(?:(?<=-rpath[=,\0])|(?<=-rpath\0-Wl,)|(?<=-rpath\0-Xlinker[=\0]))(?!-)([^,\0]*)")
 FLAG_VARIABLES = (
     "NVCC_PREPEND_FLAGS",
     "NVCC_APPEND_FLAGS",
@@ -67,3 +69,18 @@ def _split(flags: str) -> list[str]:
     with suppress(ValueError):
         return shlex.split(flags)
     return flags.split()
+
+
+def without_alias(argv: Sequence[str], alias: str, folder: str) -> list[str]:
+    """Write `folder` wherever a call names it by an alias.
+
+    A run path keeps what it had, after the folder: on install, CMake looks in the binary for the text that it passed.
+    """
+
+    def real(text: str) -> str:
+        return re.sub(rf"{re.escape(alias)}(?![\w.-])", lambda _: folder, text)
+
+    pieces = _RUN_PATH.split("\0".join(argv))  # every other piece is one
+    pieces[::2] = map(real, pieces[::2])
+    pieces[1::2] = (":".join([*(real(p) for p in path.split(":") if real(p) != p), path]) for path in pieces[1::2])
+    return "".join(pieces).split("\0")

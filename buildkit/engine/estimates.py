@@ -18,8 +18,8 @@ TIMINGS = CacheFolder("timings", r".+\.json", has_mark=starts_with(rb'\[\{"versi
 _KEPT = 20
 # A change of these leaves most objects in the compile cache.
 _SPARES_OBJECTS = ("source", "patch", "recipe", "facts", "dependency", "build-steps", "prefix", "archs")
-# Both are NCCL's: two archs take 1.7 of the time for one, and a hit in the direct cache takes this long.
-_SHARE_PER_ARCH = 0.7
+# Both are NCCL's: two archs take 1.8 of the time for one, and a hit in the direct cache takes this long.
+_SHARE_PER_ARCH = 0.8
 _HIT_SECONDS = 0.05
 
 
@@ -84,7 +84,9 @@ def record(session: Session, step: Buildable, seconds: float, disk_bytes: int, c
 
 
 def _cached_arch_lists(session: Session, now: _Timing, earlier: list[_Timing]) -> list[list[str]]:
-    is_cached = not now.prebuilt and session.settings.launcher != "none"
+    settings = session.settings
+    is_cached = not now.prebuilt and settings.launcher != "none"
+    is_cached &= bool(settings.compile_cache) or any((settings.cache_dir / settings.launcher).glob("?/?/*"))
     return [timing.archs for timing in earlier if is_cached and timing.objects == now.objects]
 
 

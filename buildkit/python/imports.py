@@ -16,8 +16,8 @@ from ..model.target import Python
 _SECONDS = 600
 _MARK = "\0buildkit\0"
 _SCRIPT = r"""
-import importlib, json, pathlib, re, site, sys, traceback
-folder, *entries = sys.argv[1:]
+import importlib, json, re, site, sys, traceback
+folder, needs_torch, *entries = sys.argv[1:]
 sys.path[:] = filter(None, [folder, *sys.path])
 if folder:
     site.addsitedir(folder)
@@ -27,9 +27,7 @@ def load(name):
         return importlib.import_module(name)
     except ImportError as error:
         # A torch extension finds torch's libraries, and NVIDIA's, only once torch has loaded them.
-        file = pathlib.Path(error.path or "")
-        binary = file.read_bytes() if file.suffix == ".so" and file.is_file() else b""
-        if not re.search("libc10|libtorch", str(error)) and not re.search(rb"\0lib(c10|torch)\w*\.so\0", binary):
+        if not re.search(needs_torch, str(error)):
             raise
     import torch
     return importlib.import_module(name)
@@ -98,10 +96,16 @@ class ImportFailure(msgspec.Struct, frozen=True):
 
 
 def try_import(
-    python: Python, modules: Sequence[str], env: Mapping[str, str], *, folder: Path | None = None
+    python: Python,
+    modules: Sequence[str],
+    env: Mapping[str, str],
+    *,
+    folder: Path | None = None,
+    requires_torch: bool = False,
 ) -> list[ImportFailure]:
     """Import each `module`, or `module:attribute` where the attribute must be true. `folder` is searched first."""
-    argv = [python.executable, "-B", "-c", _SCRIPT, str(folder or ""), *modules]
+    needs_torch = f"libc10|libtorch|{_NOT_FOUND.pattern}" if requires_torch else "libc10|libtorch"
+    argv = [python.executable, "-B", "-c", _SCRIPT, str(folder or ""), needs_torch, *modules]
     try:
         result = subprocess.run(argv, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS)
     except subprocess.TimeoutExpired:

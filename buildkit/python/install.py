@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -128,7 +129,9 @@ class Environment:
             self._unmet[package.name] = self._warn_of_unmet(package, install)
         unmet = self._unmet[package.name]
         modules = package.modules or [module for wheel in package.paths for module in own_modules(wheel)]
-        failures = try_import(self._python, modules, self._env, folder=ahead)
+        lines = (line for wheel in package.paths for line in wheel_metadata(wheel).get_all("Requires-Dist", []))
+        requires_torch = any(re.fullmatch(r"torch(?![\w.-])[^;]*", line) for line in lines)
+        failures = try_import(self._python, modules, self._env, folder=ahead, requires_torch=requires_torch)
         for failure in failures:
             if not failure.lacks_driver and not any(map(failure.is_explained_by, unmet)):
                 raise ProofError(

@@ -134,7 +134,7 @@ def _unused_archs(context: Context, named: Sequence[Buildable]) -> Iterator[str]
     """A flag is meant for what the command names. A setting, or a flag beside -r, may be for other packages."""
     for step in named if context.settings.given_by.get("arch") == "--arch" and not context.request.files else ():
         if not step.spec.gpu and is_declared(step.recipe):
-            yield f"{step} shows no sign of GPU code, so --arch counts only if its build calls nvcc"
+            yield f"{step} has no `gpu` in its table, so --arch counts only if its build calls nvcc"
         elif not any(other.spec.gpu for other in closure(named)):
             yield f"{step} has no GPU code, so --arch has no effect"
 

@@ -34,8 +34,8 @@ def infer(root: Path, *, fallback: str, recipes: Sequence[Recipe]) -> dict[str, 
     build = source.build_system()
     name, version = source.name_and_version(fallback)
     table: dict[str, Any] = {"name": name, "version": version, "build": build}
-    gpus = source.gpus()
-    parts = (recipe for recipe in recipes if recipe.role is Role.CUDA_PART)
+    parts = [recipe for recipe in recipes if recipe.role is Role.CUDA_PART]
+    gpus = source.gpus(parts)
     used = [part.name for part in parts if source.uses(part)] if "cuda" in gpus else []
     switches = source.cuda_switches() if "cuda" in gpus else {}
     others = (recipe for recipe in recipes if recipe.role is Role.PACKAGE and not recipe.wheel and recipe.name != name)
@@ -123,9 +123,10 @@ class SourceTree:
             required or in_cmake or any(_USES_TORCH.search(self.text(file)) for file in ("setup.py", "CMakeLists.txt"))
         )
 
-    def gpus(self) -> list[str]:
-        cuda = self.has(".cu") or not {"cuda.h", "cuda_runtime.h", "cuda_runtime_api.h"}.isdisjoint(self._includes)
-        if cuda:
+    def gpus(self, parts: Sequence[Recipe]) -> list[str]:
+        """A part of the toolkit with no library, such as NVTX, serves programs without a GPU too."""
+        headers = {header for part in parts if part.provides.libraries for header in part.provides.headers}
+        if self.has(".cu") or not self._includes.isdisjoint({"cuda_runtime_api.h", *headers}):
             return ["cuda"]
         return ["rocm"] if self.has(".hip") or "hip/hip_runtime.h" in self._includes else []
 

@@ -191,3 +191,18 @@ def test_a_compile_with_options_that_sccache_cannot_parse_is_still_cached(saxpy)
     result = project.run("install", "saxpy", "--arch", "9.0").ok()
 
     assert " of 8 compile steps" in result.stdout  # four for the trial, and four for the file
+
+
+def test_cmake_can_install_what_cxx_linked_against_the_toolkit(project, need):
+    need("nvcc")
+    lists = "cmake_minimum_required(VERSION 3.20)\nproject(a C)\nfind_package(CUDAToolkit REQUIRED)\n"
+    lists += "add_library(a SHARED a.c)\ntarget_link_libraries(a CUDA::cudart)\ninstall(TARGETS a)\n"
+    code = "#include <cuda_runtime.h>\nint a(void) { return cudaGetLastError(); }\n"
+    # CMake links through the launcher if CC names that, as it does under make and in a wheel's build.
+    makefile = "all:\n\tcmake -B b -DCMAKE_INSTALL_PREFIX=$(PREFIX) && cmake --build b\ninstall:\n\tcmake --install b\n"
+    files = {"CMakeLists.txt": lists, "a.c": code, "Makefile": makefile}
+    project.declare("a", files, build="make", gpu="cuda", requires=["cuda-runtime"], libraries=["a"], kernels=[])
+
+    project.run("install", "a", "--arch", "9.0", env={"BUILDKIT_LAUNCHER": "none"}).ok()
+
+    assert str(project.cache).encode() not in (project.prefix / "lib/liba.so").read_bytes()

@@ -48,6 +48,18 @@ def test_a_project_that_compiles_its_kernels_on_first_use_gets_its_one_line(proj
     project.run("install", "./app", "--arch", "8.9").ok()
 
 
+def test_a_header_of_the_toolkit_that_a_project_does_not_find_gets_the_lines_that_add_its_folder(project, need):
+    need("nvcc")
+    files = {"a.c": "#include <cuda_runtime.h>\n", "Makefile": "all:\n\t$(CC) -c a.c\ninstall:\n\tcp a.c $(PREFIX)\n"}
+    project.declare("a", files, build="make", gpu="cuda", kernels=[])
+    project.env["BUILDKIT_LAUNCHER"] = "none"
+    said = project.run("install", "a", "--arch", "9.0").stderr
+    assert "requires" not in said
+    with (project.root / "buildkit.toml").open("a") as file:
+        file.write(said.partition("in this folder:")[2])
+    project.run("install", "a", "--arch", "9.0").ok()
+
+
 def test_an_edit_in_the_shell_becomes_a_patch_that_builds(project):
     makefile = f"all:\n\tdate +%N > made.h\n\t$(CC) -c 'a b.c'\n{INSTALL}"
     project.write({"app/Makefile": makefile, "app/a b.c": "int a = wrong;"})

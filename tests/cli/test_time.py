@@ -28,7 +28,7 @@ def test_a_plan_estimates_from_the_last_build_and_a_run_gives_its_reason(project
     assert "reason" not in project.run("install", "base", "--json").json()["packages"][0]
 
 
-def test_an_estimate_counts_on_the_compile_cache_for_a_patch_and_for_archs_that_were_built(session_for):
+def test_an_estimate_counts_on_the_compile_cache_for_a_patch_and_for_archs_that_were_built(session_for, tmp_path):
     def nccl(archs, **flags):
         session = session_for(cuda="12.8", arch=archs, jobs=1, **flags)
         return session, planning.plan(session, Request(specs=["nccl"])).installed[-1]
@@ -38,12 +38,15 @@ def test_an_estimate_counts_on_the_compile_cache_for_a_patch_and_for_archs_that_
         return pytest.approx((found.seconds, found.cold_seconds))
 
     estimates.record(*nccl("8.0"), seconds=1010, disk_bytes=1, calls=[10] * 100)
+    assert seconds("8.0") == (1010, 1010)  # the compile cache is empty
+    (tmp_path / "cache/sccache/a/b").mkdir(parents=True)
+    (tmp_path / "cache/sccache/a/b/object").touch()
     assert seconds("8.0") == (10 + 100 * 0.05 + 10, 1010)
     assert seconds("8.0", launcher="none") == (1010, 1010)
-    assert seconds("8.0;9.0") == (1010, 1710)
+    assert seconds("8.0;9.0") == (1010, 1810)
 
     estimates.record(*nccl("8.0;9.0"), seconds=1200, disk_bytes=1, calls=[12] * 100)
-    assert seconds("9.0") == (310, 1010)
+    assert seconds("9.0") == (210, 1010)
 
 
 def test_a_plan_adds_up_the_downloads_that_the_pins_know(project):

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from buildkit.compilers.command_line import with_option_files, with_variables
+from buildkit.compilers.command_line import with_option_files, with_variables, without_alias
 from buildkit.host.probes import Probes
 from buildkit.model.arch_parser import parse_archs
 
@@ -172,6 +172,13 @@ def test_flags_count_in_nested_option_files_and_in_variables(tmp_path):
     argv, unset = with_variables(["nvcc", "-optf", "includes"], {"NVCC_PREPEND_FLAGS": "-optf=outer"}, "")
     words = with_option_files(argv, tmp_path, holding=lambda word: "arch" in word)
     assert (list(words), unset) == (["nvcc", "-DX", "-arch=sm_80", "-optf", "includes"], ["NVCC_PREPEND_FLAGS"])
+
+
+@pytest.mark.parametrize("flag", ["-Wl,-rpath,", "-Wl,-rpath=", "-Xlinker -rpath -Xlinker ", "-Wl,-rpath -Wl,"])
+def test_a_run_path_into_the_toolkits_mirror_keeps_its_text(flag):
+    argv = f"g++ -L/mirror/lib -I/mirror2 {flag}/x:/mirror/lib:: -Wl,-rpath-link,/mirror/lib".split()
+    expected = f"g++ -L/cuda/lib -I/mirror2 {flag}/cuda/lib:/x:/mirror/lib:: -Wl,-rpath-link,/cuda/lib".split()
+    assert without_alias(argv, "/mirror", "/cuda") == expected
 
 
 def test_hipcc_keeps_its_default_archs_beside_those_of_a_variable():

@@ -8,12 +8,10 @@ import pytest
 from tests.support.wheels import compile_library, extension_source
 
 HEADERS = {"cublas": ["cublas_v2.h", "cublasLt.h"], "cusparse": ["cusparse.h"], "cusolver": ["cusolverDn.h"]}
-# As with torch's CUDAExtension, the project's own libraries come before torch's.
-SETUP = """import os, setuptools, torch
+SETUP = """import os, setuptools
 home = os.environ["CUDA_HOME"]
-folders = {"include_dirs": [f"{home}/include"], "library_dirs": [f"{home}/lib64", f"{torch.__path__[0]}/lib"]}
-links = ["-Wl,--no-as-needed", "-lcublas", "-lc10"]
-setuptools.setup(name="ops", ext_modules=[setuptools.Extension("ops", ["ops.c"], extra_link_args=links, **folders)])
+folders = {"include_dirs": [f"{home}/include"], "library_dirs": [f"{home}/lib64"]}
+setuptools.setup(name="ops", ext_modules=[setuptools.Extension("ops", ["ops.c"], libraries=["cublas"], **folders)])
 """
 
 
@@ -74,11 +72,19 @@ def test_an_extension_includes_and_links_torchs_cublas_under_cuda_home(online, v
     declare(online)
     venv.add_torch()
     add_parts(venv, 13)
-    libraries = [str(venv.site / name) for name in ("nvidia/cu13/lib/libcublas.so.13", "torch/lib/libc10.so")]
-    (venv.site / "torch/__init__.py").write_text(f"import ctypes\nloaded = list(map(ctypes.CDLL, {libraries}))\n")
-    compile_library(Path(libraries[1]), "int c10;", "-Wl,-soname,libc10.so")
+    library = str(venv.site / "nvidia/cu13/lib/libcublas.so.13")
+    (venv.site / "torch/__init__.py").write_text(f"import ctypes\ncublas = ctypes.CDLL({library!r})\n")
     assert not planned(online, venv)
 
     online.run("install", "ops", "--python", venv.python, "--arch", "9.0").ok()
 
     assert venv.run("import torch, ops; print(ops.answer)").stdout == "7\n"
+
+
+def test_a_header_of_cublas_alone_makes_a_cuda_build(project, venv, pretend):
+    pretend.nvcc("13.0.1")
+    project.write({"ops/setup.py": f"import torch\n{SETUP}", "ops/ops.c": "#include <cublas_v2.h>\n"})
+    venv.add_torch()
+    project.env["BUILDKIT_ORIGINS"] = "pypi,conda-forge"
+    plan = project.run("install", "./ops", "--python", venv.python, "--arch", "9.0", "--dry-run").ok().stdout
+    assert re.search(r'build-requires = \[\s*"cublas"', plan)
