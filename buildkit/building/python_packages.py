@@ -77,7 +77,9 @@ class PythonPackages:
         pip = (sys.executable, "-m", "pip", "--isolated", "--python", self._python.executable, "install")
         flags = ("--no-index", "--no-deps", "--no-compile", "--no-cache-dir", "--disable-pip-version-check", "--quiet")
         if wheels := self._wheels().values():
-            self._space.run([*pip, *flags, "--target", self._tree.site, *wheels], cwd=self._tree.tmp, env={})
+            # pip runs any rustc on its PATH, for its user agent, and that would become a condition of the build.
+            env = {"PATH": self._tree.tools}
+            self._space.run([*pip, *flags, "--target", self._tree.site, *wheels], cwd=self._tree.tmp, env=env)
 
     def _write_hook(self) -> None:
         def spellings(*folders: Path) -> list[str]:

@@ -102,6 +102,16 @@ def test_a_lock_takes_in_what_a_build_on_a_remote_has_revealed(ops, tmp_path):
     assert ops.build("--locked", "--no-build", "--cache-dir", tmp_path / "elsewhere") == "1.0"
 
 
+def test_installing_a_build_requirement_does_not_tie_the_wheel_to_the_machines_rust(ops):
+    ops.project.write({"bin/rustc": "#!/bin/sh\necho rustc 1.0.0\n"})
+    ops.project.env["PATH"] = f"{ops.project.root / 'bin'}:{os.environ['PATH']}"
+    ops.publish("1.0")
+    ops.write(USES_GEN, declares=["gen"])
+    ops.project.run("install").ok()
+    ops.project.write({"bin/rustc": "#!/bin/sh\necho rustc 2.0.0\n"})
+    assert ops.project.run("install", "--json").actions["ops"] == "keep"
+
+
 def test_a_backend_cannot_name_a_url(ops):
     ops.write(USES_GEN, asks=["gen @ file:///gen-1-py3-none-any.whl"])
     assert "name it in `build-requires`" in ops.project.run("install").stderr
