@@ -3,6 +3,7 @@
 import random
 import subprocess
 import time
+from concurrent.futures import wait
 from contextlib import contextmanager
 
 import pytest
@@ -37,7 +38,9 @@ def compiling(bench):
                 time.sleep(0.02)  # a file that changed in the same tick of the clock is not trusted
                 before = direct.hits
                 bench.run(runner, runner.launcher, *argv, **env)
-                time.sleep(0.05)  # the result is stored in the background
+                while any(direct.run.glob("*.args")):  # the limiter has yet to hand the result to the writer
+                    time.sleep(0.002)
+                wait(direct._writes)
                 return direct.hits > before
 
             yield compile_
