@@ -14,6 +14,8 @@ from .lab import Row
 _FILE = Path(__file__).with_name("results.json")
 _PAGE = Path(__file__).parent.parent / "docs/performance.md"
 _CHART = _PAGE.with_suffix(".svg")
+# A comment names the benchmarks of the table that follows it.
+_TABLE = re.compile(r"(<!-- ([\w ]+) -->\n)(?:\|.*\n)*")
 
 
 class Run(msgspec.Struct):
@@ -35,11 +37,11 @@ def save(name: str, run: Run, *, order: Sequence[str]) -> None:
     runs[name] = run
     runs = {name: runs[name] for name in order if name in runs}
     _FILE.write_bytes(msgspec.json.format(msgspec.json.encode(runs)) + b"\n")
-    page = _PAGE.read_text(encoding="utf-8")
-    for name, run in runs.items():
-        table = _table(run.rows).replace("\\", r"\\")
-        page = re.sub(rf"(<!-- {name} -->\n).*?(<!-- end -->)", rf"\1{table}\2", page, count=1, flags=re.DOTALL)
-    _PAGE.write_text(page, encoding="utf-8")
+
+    def filled(place: re.Match[str]) -> str:
+        return place[1] + _table([row for name in place[2].split() if name in runs for row in runs[name].rows])
+
+    _PAGE.write_text(_TABLE.sub(filled, _PAGE.read_text(encoding="utf-8")), encoding="utf-8")
     timed = [row for run in runs.values() for row in run.rows if row.unit == "s" and row.reach and row.reach <= 2]
     _CHART.write_text(_chart(timed), encoding="utf-8")
 
