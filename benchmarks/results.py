@@ -62,7 +62,7 @@ def _table(rows: Sequence[Row]) -> str:
 
 def _chart(rows: Sequence[Row]) -> str:
     """A bar for each ratio and a tick at its goal."""
-    left, span, step, top = 350, 360, 40, 50
+    left, span, step, top = 380, 330, 40, 50
     most = max([2.0, *(row.ratio for row in rows)])
     bottom = top + step * len(rows)
 
