@@ -22,7 +22,7 @@ from ..host.probes import is_script, signature
 from ..model.target import Compiler, Toolkit
 from ..util.atomic import replacing
 from ..util.cache_folder import CacheFolder
-from ..util.digests import text_digest
+from ..util.digests import file_digest, text_digest
 from ..util.threads import in_thread
 from .headers import Headers, Unknowable, changed_since, names_in, now_ns
 
@@ -37,7 +37,9 @@ _UNSUPPORTED = re.compile(
     r"|(device-)?time-trace|preprocessed|pch-|directives-only)|time\b|dump|sysroot|isysroot|iprefix|iwith|imultilib"
     r"|include-prefix|B|m(x?32|16)\b|wrapper|odir|output-directory|objdir|Wp,|I-)"
 )
-_NVCC_PARTS = ("nvcc", "nvcc.profile", "ptxas", "cudafe++", "fatbinary", "../nvvm/bin/cicc")
+# A view of a toolkit has new copies of these in every build, so only their content can identify them.
+_NVCC_COPIES = ("nvcc", "nvcc.profile")
+_NVCC_PARTS = ("ptxas", "cudafe++", "fatbinary", "../nvvm/bin/cicc")
 _SOURCES = (".c", ".C", ".cc", ".cpp", ".cxx", ".cu")
 
 
@@ -203,6 +205,8 @@ class DirectCalls:
         if toolkit := self._toolkit:
             folders += [str(toolkit.include), str(toolkit.include / "cccl")]
             parts += ((toolkit.compiler.parent / name).resolve() for name in _NVCC_PARTS)
+            copies = (toolkit.compiler.parent / name for name in _NVCC_COPIES)
+            said += " ".join(file_digest(file) for file in copies if file.exists())
         return text_digest(self._digest, said, signature(parts)), folders
 
 

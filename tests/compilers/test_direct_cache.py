@@ -1,6 +1,7 @@
 """The direct cache skips the preprocessor, and gives what an uncached compile gives."""
 
 import random
+import shutil
 import subprocess
 import time
 from concurrent.futures import wait
@@ -9,7 +10,9 @@ from contextlib import contextmanager
 import pytest
 
 from buildkit.model.arch import Archs
+from buildkit.model.plan import Target
 from buildkit.toolchain.assembled import Toolchain
+from buildkit.toolchain.cuda import Cuda
 from tests.support.lean import LEAN_HEADERS
 
 MAIN = """#include "a.h"
@@ -103,3 +106,26 @@ def test_the_headers_of_each_of_nvccs_passes_count(bench, compiling, cuda):
         for header in ("device.h", "host.h"):
             bench.write(f"tiny/{header}", "static int changed;\n")
             assert not compile_(*argv, **LEAN_HEADERS)
+
+
+def test_a_toolkit_that_is_assembled_again_hits_unless_its_nvcc_differs(bench, compiling, cuda):
+    bench.write("tiny/k.cu", "int k;\n")
+    target = Target(
+        gpu="cuda",
+        version=cuda.version,
+        archs=Archs(),
+        toolkit=cuda,
+        version_from="",
+        archs_from="",
+        default_archs=False,
+    )
+    view, hits = bench.root / "view", []
+    for appended in (b"", b"", b"another nvcc"):
+        shutil.rmtree(view, ignore_errors=True)
+        toolkit = Cuda().assemble(target, [], view, {"include/spare.h": bench.root / "tiny/k.cu"})
+        with toolkit.compiler.open("ab") as nvcc:
+            nvcc.write(appended)
+        argv = (toolkit.compiler, "-ccbin", bench.compiler.cxx, "-arch=sm_80", "-c", "k.cu", "-o", "k.o")
+        with compiling(toolkit) as compile_:
+            hits.append(compile_(*argv, **LEAN_HEADERS))
+    assert hits == [False, True, False]
