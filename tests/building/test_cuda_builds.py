@@ -27,10 +27,12 @@ install:
 
 
 @pytest.fixture
-def saxpy(online, tmp_path):
+def saxpy(online):
     def declare(files, build, **table):
-        # The cache is kept between test runs for the toolkit's sake, and this makes the project new to it.
-        files = {"saxpy.cu": KERNEL, "origin.txt": f"{tmp_path} {tmp_path.stat().st_mtime_ns}", **files}
+        # Tests share the cache for the toolkit's sake. A variable of its own is in the keys of the store and of the
+        # direct cache, so neither has a result of another test.
+        table |= {"env": {"DECLARED_AT": str(time.time_ns())}}
+        files = {"saxpy.cu": KERNEL, **files}
         online.declare("saxpy", files, build=build, gpu="cuda", requires=["cuda-runtime"], libraries=["saxpy"], **table)
         online.configure(cuda="12.8")
         return online
