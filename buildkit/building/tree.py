@@ -11,7 +11,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from ..errors import BuildError
@@ -20,7 +20,7 @@ from ..model.build_tree import TREE_MARK, BuildTree
 from ..settings.load import private_folder
 from ..store.files import remove_tree
 from ..util.cache_folder import CacheFolder, starts_with
-from ..util.locks import try_lock
+from ..util.locks import NotWritable, try_lock
 
 # 0.1.0 marked a tree only with the key of the build that it had unpacked.
 _has_old_mark = starts_with(rb"[0-9a-f]{64}( |$)", ".unpacked")
@@ -68,8 +68,15 @@ def _is_plain(folder: Path) -> bool:
     return bool(re.fullmatch(r"[\w./+-]+", os.path.realpath(folder), re.ASCII))
 
 
-def tree_lock(folder: Path) -> AbstractContextManager[bool]:
-    return try_lock(folder.with_name(f".{folder.name}.buildkit-lock"))
+@contextmanager
+def tree_lock(folder: Path) -> Iterator[bool]:
+    with ExitStack() as held:
+        try:
+            locked = held.enter_context(try_lock(folder.with_name(f".{folder.name}.buildkit-lock")))
+        except NotWritable as error:
+            hint = "name a folder that you can write to: BUILDKIT_BUILD_DIR for build trees, or else --cache-dir"
+            raise BuildError(error.message, hints=[hint]) from error
+        yield locked
 
 
 @contextmanager

@@ -119,7 +119,7 @@ def prune(
     removed = f"{count(len(result.removed), 'item')} of {size_text(_total(result.removed))}"
     click.echo(f"{verb} {removed}, leaving {size_text(result.left_bytes)}.")
     if result.kept:
-        why = "a run in progress may need them, or they are another user's"
+        why = "a run in progress may need them, or you may not remove them"
         session.reporter.note(f"Kept {count(len(result.kept), 'item')} of {size_text(_total(result.kept))}: {why}.")
     gone = {item.path.name for item in result.removed if item.part == "store"}
     present = dict(states)

@@ -34,7 +34,7 @@ class Item(msgspec.Struct, frozen=True):
 class Pruned(msgspec.Struct):
     removed: list[Item] = []
     kept: list[Item] = []
-    """Items that were due for removal, but are in use or another user's."""
+    """Items that were due for removal, but are in use or cannot be removed."""
     left_bytes: int = 0
 
 

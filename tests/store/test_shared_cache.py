@@ -130,6 +130,10 @@ def test_a_read_only_cache_installs_what_it_has_and_says_what_it_lacks(quick, un
     lacking = run_as(read_only, quick, "install", "other")
     assert lacking.exit_code == 2
     assert "read-only" in lacking.stderr and "--cache-dir" in lacking.stderr
+    assert "you may not remove them" in run_as(read_only, quick, "cache", "prune", "--all").ok().stderr
+    quick.env["BUILDKIT_BUILD_DIR"] = str(quick.cache / "build")
+    no_tree = run_as(read_only, quick, "install", "other", "--cache-dir", quick.top / "own")
+    assert "name a folder that you can write to: BUILDKIT_BUILD_DIR" in no_tree.stderr
 
 
 def test_a_folder_that_may_not_be_written_stops_an_upgrade_and_changes_nothing(quick, unshare):
