@@ -185,7 +185,7 @@ class OutputScanner:
         elif _is_error(line) and (not self._first_error or self._replaces_traceback(line)):
             self._first_error, self._error_lines_left = [*self._lead_in(), line], _LINES_AFTER
             self._traceback = line.startswith("Traceback")
-        elif self._error_lines_left:
+        elif self._error_lines_left and line.strip():  # the excerpt leaves blank lines out
             self._error_lines_left = 0 if _OTHER_JOB.search(line) else self._error_lines_left - 1
             if self._error_lines_left or _JOB_FAILED.search(line):
                 self._first_error.append(line)

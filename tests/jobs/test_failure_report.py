@@ -68,6 +68,7 @@ def test_a_failed_configure_shows_what_cmake_said(bench):
     )
     text = str(failure(bench, "cmake", "-G", "Ninja", "-B", "out"))
     assert "CMake Error at CMakeLists.txt:3" in text and "CMake cannot find the package Absent" in text
+    assert "has been installed." in " ".join(text.split())  # the end of its last paragraph
 
 
 @pytest.mark.parametrize("argv", [["make", "-k"], ["ninja", "-k0"]], ids=["make", "ninja"])
