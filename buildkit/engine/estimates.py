@@ -18,8 +18,10 @@ TIMINGS = CacheFolder("timings", r".+\.json", has_mark=starts_with(rb'\[\{"versi
 _KEPT = 20
 # A change of these leaves most objects in the compile cache.
 _SPARES_OBJECTS = ("source", "patch", "recipe", "facts", "dependency", "build-steps", "prefix", "archs")
-# Both are NCCL's: two archs take 1.8 of the time for one, and a hit in the direct cache takes this long.
+# All three are NCCL's. Two archs take 1.8 of the time for one, a hit after preprocessing takes this share of a
+# compile, and a hit in the direct cache takes this long.
 _SHARE_PER_ARCH = 0.8
+_PREPROCESSING_SHARE = 0.12
 _HIT_SECONDS = 0.05
 
 
@@ -36,6 +38,8 @@ class _Timing(msgspec.Struct, frozen=True):
     calls: int = 0
     call_seconds: float = 0
     """The sum over its compiler calls."""
+    direct_seconds: float = 0
+    """The part of that sum for the calls that the direct cache takes."""
 
 
 class Estimate(msgspec.Struct, frozen=True):
@@ -65,17 +69,30 @@ def estimate(session: Session, step: Buildable) -> Estimate:
     seconds = cold = serial + compiles * share(len(now.archs))
     cached = _cached_arch_lists(session, now, earlier)
     if now.archs in cached:  # a patch or an edit most often changes one file
-        seconds = serial + then.calls * _HIT_SECONDS + then.call_seconds / calls * share(len(now.archs))
+        is_direct = then.direct_seconds and _has_direct_cache(session)
+        preprocessed = compiles * (1 - then.direct_seconds / then.call_seconds if is_direct else 1)
+        again = then.call_seconds / calls + preprocessed * _PREPROCESSING_SHARE
+        seconds = serial + then.calls * _HIT_SECONDS + again * share(len(now.archs))
     elif cached:
         seconds = serial + compiles * share(len(set(now.archs).difference(*cached)))
     return Estimate(download, round(then.disk_bytes * share(len(now.archs))), min(seconds, cold), cold)
 
 
-def record(session: Session, step: Buildable, seconds: float, disk_bytes: int, calls: Sequence[float]) -> None:
-    """`calls` are the seconds of each compiler call."""
+def record(
+    session: Session, step: Buildable, seconds: float, disk_bytes: int, calls: Sequence[tuple[float, bool]]
+) -> None:
+    """`calls` has the seconds of each compiler call, and whether the direct cache takes it."""
     now, earlier = _timing(session, step), _read(session, step)
     cold = not _cached_arch_lists(session, now, earlier)
-    now = replace(now, cold=cold, seconds=seconds, disk_bytes=disk_bytes, calls=len(calls), call_seconds=sum(calls))
+    now = replace(
+        now,
+        cold=cold,
+        seconds=seconds,
+        disk_bytes=disk_bytes,
+        calls=len(calls),
+        call_seconds=sum(took for took, _ in calls),
+        direct_seconds=sum(took for took, is_direct in calls if is_direct),
+    )
     others = [t for t in earlier if (t.objects, t.archs, t.cold) != (now.objects, now.archs, now.cold)]
     with suppress(OSError):
         _file(session, step).parent.mkdir(exist_ok=True)
@@ -90,8 +107,15 @@ def _cached_arch_lists(session: Session, now: _Timing, earlier: list[_Timing]) -
     return [timing.archs for timing in earlier if is_cached and timing.objects == now.objects]
 
 
+def _has_direct_cache(session: Session) -> bool:
+    from ..compilers.direct import OBJECTS
+
+    return any(OBJECTS.items(OBJECTS.under(session.settings.cache_dir)))
+
+
 def _timing(session: Session, step: Buildable) -> _Timing:
     inputs = {name: value for name, value in step.inputs.items() if not name.startswith(_SPARES_OBJECTS)}
+    inputs["launcher"] = session.settings.launcher
     jobs = min(session.settings.jobs or resources.cores(), resources.cores())
     return _Timing(str(step.spec.version), step.spec.prebuilt, step.archs, jobs, key_of(inputs))
 

@@ -147,7 +147,7 @@ class Executor:
         self._session.taken[step.key] = Action.BUILD
         self._session.seconds[step.key] = seconds = time.monotonic() - started
         size = sum(entry.size for entry in artifact.manifest.entries)
-        estimates.record(self._session, step, seconds, size, builder.runtime.call_seconds.get(step.name, ()))
+        estimates.record(self._session, step, seconds, size, builder.runtime.call_times.get(step.name, ()))
         return artifact
 
     def _files_of(self, step: Step, artifact: Artifact | None) -> Artifact | InPrefix:

@@ -54,7 +54,8 @@ class PackageJobs(msgspec.Struct, eq=False):
     direct: DirectCalls | None = None
     trace: Callable[[Call, Finished], None] | None = None
     held_back: bool = False
-    call_seconds: list[float] = []
+    call_times: list[tuple[float, bool]] = []
+    """For each compile, its seconds and whether the direct cache takes it."""
 
 
 class _Job(msgspec.Struct):
@@ -156,7 +157,7 @@ class JobLimiter:
         os.close(fd)
         job.lookup.finish()
         if job.started and job.call.cacheable:
-            job.package.call_seconds.append(time.monotonic() - job.started)
+            job.package.call_times.append((time.monotonic() - job.started, bool(job.lookup.shell)))
         if job.package.trace and job.started:
             cached = job.call.cacheable and job.package.use_cache()
             job.package.trace(job.call, Finished(job.started, job.peak_bytes, cached, job.lookup))

@@ -78,7 +78,7 @@ class PackageRunner:
                 cache_splits_calls=cache.name == "sccache" and not cache.farm_slots,
                 trace=self._trace if runtime.reporter.tracing else None,
             )
-            runtime.call_seconds[rules.name] = self._jobs.call_seconds
+            runtime.call_times[rules.name] = self._jobs.call_times
             number = runtime.limiter.register(self._jobs)
             self._bypassed = runtime.folder / f"{number}.bypassed"
             self._as_written = runtime.folder / f"{number}.as-written"
@@ -220,7 +220,7 @@ class PackageRunner:
             self.runtime.reporter.warn(f"{self._label}: {_UNENFORCED[subject]}")
         if replaced := self._calls.replaced:
             self.runtime.reporter.note(
-                f"{self._label}: its own archs ({replaced}) gave way to {self._rules.archs}; "
+                f"{self._label}: compiled for {self._rules.archs} where the project asks for {replaced}; "
                 f'arch-flags = "keep" under [package.{self._rules.name}] keeps the project\'s own lists'
             )
         if standard := self._calls.raised_to:
@@ -331,7 +331,7 @@ class PackageRunner:
         hints = [table_hint(advice.hint, table, advice.keys) if advice.keys else advice.hint] if advice else []
         if replaced := self._calls.replaced:
             hints.append(
-                f"its own archs ({replaced}) gave way to {self._rules.archs}; if that is the cause, "
+                f"it was compiled for {self._rules.archs} where the project asks for {replaced}; if that is the cause, "
                 f'set arch-flags = "keep" under [package.{self._rules.name}]'
             )
         ending = f"exit status {status}" if status > 0 else f"signal {-status}"

@@ -26,8 +26,8 @@ class BuildRuntime:
     def __init__(self, settings: Settings, reporter: Reporter) -> None:
         self.reporter = reporter
         self.settings = settings
-        self.call_seconds: dict[str, list[float]] = {}
-        """By package, how long each of its compiles took."""
+        self.call_times: dict[str, list[tuple[float, bool]]] = {}
+        """Each package's `PackageJobs.call_times`."""
         self._lock = threading.Lock()
         self._numbers = itertools.count()
         self._cache_started = self._cache_failed = False

@@ -37,15 +37,21 @@ def test_an_estimate_counts_on_the_compile_cache_for_a_patch_and_for_archs_that_
         found = estimates.estimate(*nccl(archs, **flags))
         return pytest.approx((found.seconds, found.cold_seconds))
 
-    estimates.record(*nccl("8.0"), seconds=1010, disk_bytes=1, calls=[10] * 100)
+    estimates.record(*nccl("8.0"), seconds=1010, disk_bytes=1, calls=[(10, True)] * 75 + [(10, False)] * 25)
     assert seconds("8.0") == (1010, 1010)  # the compile cache is empty
     (tmp_path / "cache/sccache/a/b").mkdir(parents=True)
     (tmp_path / "cache/sccache/a/b/object").touch()
-    assert seconds("8.0") == (10 + 100 * 0.05 + 10, 1010)
+    assert seconds("8.0") == (10 + 100 * 0.05 + 10 + 0.12 * 1000, 1010)  # every file is preprocessed
+    (tmp_path / "cache/objects").mkdir()
+    (tmp_path / "cache/objects" / ("0" * 64)).touch()
+    assert seconds("8.0") == (10 + 100 * 0.05 + 10 + 0.12 * 250, 1010)
+    (tmp_path / "cache/ccache/a/b").mkdir(parents=True)
+    (tmp_path / "cache/ccache/a/b/object").touch()
     assert seconds("8.0", launcher="none") == (1010, 1010)
+    assert seconds("8.0", launcher="ccache") == (1010, 1010)  # it was not the cache of that build
     assert seconds("8.0;9.0") == (1010, 1810)
 
-    estimates.record(*nccl("8.0;9.0"), seconds=1200, disk_bytes=1, calls=[12] * 100)
+    estimates.record(*nccl("8.0;9.0"), seconds=1200, disk_bytes=1, calls=[(12, True)] * 100)
     assert seconds("9.0") == (210, 1010)
 
 

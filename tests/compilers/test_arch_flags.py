@@ -79,7 +79,7 @@ def test_a_makefile_with_archs_of_its_own_builds_for_the_asked_ones(project, nee
     result = project.run("install", "k", "--arch", "8.9").ok()
 
     assert project.run("inspect", project.prefix / "lib/libk.so").stdout == "8.9\n"
-    assert "gave way to 8.9" in result.stderr
+    assert "compiled for 8.9 where the project asks for" in result.stderr
 
 
 @pytest.mark.usefixtures("lean_headers")
