@@ -17,10 +17,11 @@ from ..model.observed import Observed
 from ..toolchain.installed import NATIVE_CPU
 from ..util.digests import text_digest
 from .arch_flags import enforce, is_arch_flag
-from .command_line import with_option_files, with_variables, without_alias
+from .command_line import with_option_files, with_own_toolkit, with_variables, without_alias
 from .cxx_standard import at_least
 from .headers import CLOCK_MACRO
 from .nvcc_call import is_nvcc, read_call
+from .precompiled import PrecompiledHeaders
 from .rules import Rules
 
 EMBEDS = r'incbin|\.include[[:space:]]+\\?"'
@@ -83,6 +84,7 @@ class CompilerCalls:
         self._images = tree.launch / "images"
         self._gpus = tree.gpus.with_suffix(".h")
         self._rules = rules
+        self._precompiled = PrecompiledHeaders()
         self.observed = Observed()
         self.raised_to = 0
         """The C++ standard that some calls were raised to."""
@@ -101,6 +103,8 @@ class CompilerCalls:
         argv, unset = with_variables(argv, variables, ",".join(self._rules.archs.names))
         for alias, folder in self._rules.aliases.items():
             argv = without_alias(argv, alias, folder)
+        if self._rules.toolkit and (cwd / argv[0]).resolve() not in self.other_compilers:
+            argv = with_own_toolkit(argv, cwd, self._rules.toolkit)
         whole = list(with_option_files(argv, cwd))
         line = " ".join(whole)
         if native := bool(_NATIVE.search(line)):
@@ -130,6 +134,8 @@ class CompilerCalls:
         hidden = (
             native or secret or _OTHER_OUTPUT.search(line) or ("SOURCE_DATE_EPOCH" in variables and self._uses_clock)
         )
+        self._precompiled.note(whole, cwd)
+        hidden = hidden or (compiles and self._precompiled.may_differ(whole, cwd / call.subject, cwd, variables))
         if compiles and not (hidden or self._has_hidden_input(whole, cwd)):
             self._prepare_for_cache(call, whole, cwd)
         return call

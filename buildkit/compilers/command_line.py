@@ -1,4 +1,4 @@
-"""Gather a compiler's flags from all the places that it reads them: its arguments, option files and variables."""
+"""Gather a compiler's flags from its arguments, option files and variables, and read or correct their folders."""
 
 import os
 import re
@@ -9,8 +9,11 @@ from pathlib import Path
 
 from .arch_flags import HIP_ARCH_FLAG
 from .nvcc_call import is_nvcc
+from .rules import ToolkitFolders
 
-_RUN_PATH = re.compile(r"(?:(?<=-rpath[=,\0])|(?<=-rpath\0-Wl,)|(?<=-rpath\0-Xlinker[=\0]))(?!-)([^,\0]*)")
+_RUN_PATH_TEXT = r"(?:(?<=-rpath[=,\0])|(?<=-rpath\0-Wl,)|(?<=-rpath\0-Xlinker[=\0]))(?!-)[^,\0]*"
+_RUN_PATH = re.compile(f"({_RUN_PATH_TEXT})")
+_MACRO_OR_RUN_PATH = re.compile(rf"((?<![^\0])-D\0?[^\0]*|{_RUN_PATH_TEXT})")
 FLAG_VARIABLES = (
     "NVCC_PREPEND_FLAGS",
     "NVCC_APPEND_FLAGS",
@@ -65,6 +68,16 @@ def with_option_files(
         yield from given
 
 
+def possible_folders(argv: Sequence[str], env: Mapping[str, str]) -> Iterator[str]:
+    """Yield more than the folders to search, whichever way their flags are spelt. The rest do not exist."""
+    yield ""
+    for word in argv[1:]:
+        for part in {word, *re.split(r"[=,]", word), *re.split(r"[=,\s]", word)}:
+            yield re.sub(r"^-(I|isystem|iquote|idirafter)", "", part.strip("\"'")).strip("\"'")
+    for name in ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"):
+        yield from env.get(name, "").split(":")
+
+
 def _split(flags: str) -> list[str]:
     with suppress(ValueError):
         return shlex.split(flags)
@@ -84,3 +97,24 @@ def without_alias(argv: Sequence[str], alias: str, folder: str) -> list[str]:
     pieces[::2] = map(real, pieces[::2])
     pieces[1::2] = (":".join([*(real(p) for p in path.split(":") if real(p) != p), path]) for path in pieces[1::2])
     return "".join(pieces).split("\0")
+
+
+def with_own_toolkit(argv: Sequence[str], cwd: Path, own: ToolkitFolders) -> list[str]:
+    """Take headers and libraries from the build's toolkit, where a call names a fixed place such as /usr/local/cuda.
+
+    Macros and run paths keep the place, since they outlast the build.
+    """
+    fixed = re.compile(
+        rf"(?:(?<![\w./+-])|(?<=-[IL])|(?<=-isystem))(/(?:usr/local|opt)/{own.gpu}(?:-[\d.]+)?)"
+        r"/+(?:bin/\.\./)?(?:targets/[\w-]+/)?(include|lib|lib64)(?![\w.-])"
+    )
+
+    def ours(match: re.Match[str]) -> str:
+        if os.path.realpath(match[1]) in own.allowed:
+            return match[0]
+        return own.include if match[2] == "include" else own.lib
+
+    words = list(with_option_files(argv, cwd, holding=lambda word: fixed.sub(ours, word) != word))
+    pieces = _MACRO_OR_RUN_PATH.split("\0".join(words[1:]))
+    pieces[::2] = (fixed.sub(ours, piece) for piece in pieces[::2])
+    return [words[0], *"".join(pieces).split("\0")] if words[1:] else words

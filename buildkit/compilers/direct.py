@@ -24,6 +24,7 @@ from ..util.atomic import replacing
 from ..util.cache_folder import CacheFolder
 from ..util.digests import file_digest, text_digest
 from ..util.threads import in_thread
+from .command_line import possible_folders
 from .headers import Headers, Unknowable, changed_since, names_in, now_ns
 
 OBJECTS = CacheFolder("objects", r"[0-9a-f]{64}", per_user=True)
@@ -128,7 +129,7 @@ class DirectCalls:
                 f"{k}={v}" for k, v in env.items() if not (_OF_THE_RUN.fullmatch(k) or str(self._cache.run) in v)
             )
             key = text_digest(self._tools[0], ascii([str(cwd), *argv, *sorted(settled)]))
-            folders = [*self._tools[1], *(os.path.join(cwd, word) for word in _possible_folders(argv, env))]
+            folders = [*self._tools[1], *(os.path.join(cwd, word) for word in possible_folders(argv, env))]
 
             def inputs(read: Sequence[bytes]) -> dict[bytes, bytes]:
                 names = names_in(os.fsencode("\n".join(word for word in argv if word not in outputs)))
@@ -140,7 +141,8 @@ class DirectCalls:
                 changed = {path for path, _ in entry.inputs.items() ^ inputs(entry.read).items()}
                 if not changed:
                     return self._restore(entry, outputs, job)
-                why = f"{os.path.basename(os.fsdecode(min(changed)))} has changed"
+                first = min(changed.intersection(entry.read) or changed)
+                why = f"{os.path.basename(os.fsdecode(first))} {'has changed' if first in entry.inputs else 'is new'}"
         except (Unknowable, OSError, zstandard.ZstdError) as error:
             return Lookup(why=str(error))
 
@@ -219,16 +221,6 @@ def _outputs(argv: Sequence[str]) -> list[str]:
     if len(values["-o"]) != 1 or len(values["-MF"]) != lists or hidden:
         raise Unknowable("it does not name its outputs plainly")
     return [*values["-o"], *values["-MF"]]
-
-
-def _possible_folders(argv: Sequence[str], env: Mapping[str, str]) -> Iterator[str]:
-    """Yield more than the folders to search, whichever way their flags are spelt. The rest do not exist."""
-    yield ""
-    for word in argv[1:]:
-        for part in {word, *re.split(r"[=,]", word), *re.split(r"[=,\s]", word)}:
-            yield re.sub(r"^-(I|isystem|iquote|idirafter)", "", part.strip("\"'")).strip("\"'")
-    for name in ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"):
-        yield from env.get(name, "").split(":")
 
 
 def _prerequisites(rules: bytes) -> Iterator[bytes]:

@@ -42,6 +42,13 @@ def names_in(text: bytes) -> frozenset[str]:
     return frozenset(os.fsdecode(b"".join(groups)) for groups in _NAME.findall(text))
 
 
+def names_in_directives(path: str) -> frozenset[str]:
+    with suppress(OSError):
+        if os.path.isfile(path):
+            return _read_text(path).names
+    return frozenset()
+
+
 class Headers:
     """Reads each file and folder once, and again when it has changed."""
 

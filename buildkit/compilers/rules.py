@@ -8,6 +8,14 @@ import msgspec
 from ..model.arch import Archs
 
 
+class ToolkitFolders(msgspec.Struct, frozen=True):
+    gpu: str
+    include: str
+    lib: str
+    allowed: Sequence[str]
+    """The real paths of the toolkit itself and of the externals, which are in the key."""
+
+
 class Rules(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     label: str
@@ -21,6 +29,8 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True):
     """The oldest C++ standard for a call that names one of these folders of headers."""
     aliases: Mapping[str, str] = {}
     """Folder paths to rewrite in compiler calls."""
+    toolkit: ToolkitFolders | None = None
+    """What a call gets in place of the folders of any other toolkit."""
     network: bool = False
     secrets: Sequence[str] = ()
     cached: bool = True

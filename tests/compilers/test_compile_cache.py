@@ -87,6 +87,28 @@ def test_a_precompiled_header_a_side_file_and_a_fixed_date_are_as_without_the_ca
     assert b"May  3 2021" in (bench.root / "tiny/date.o").read_bytes()
 
 
+@pytest.mark.parametrize("flags", [[], ["-Imade"], ["-include", "made/all.h"]])
+def test_a_precompiled_header_that_differs_from_its_text_is_read_anew(bench, flags):
+    folder = "made/" if flags else ""
+    bench.write(f"tiny/{folder}all.h", '#pragma once\n#ifndef WORD\n#define WORD "its text"\n#endif\n')
+    bench.write("tiny/use.c", ("" if "-include" in flags else '#include "all.h"\n') + "const char *word = WORD;\n")
+    for word in ("earlier", "later", "its text"):
+        bench.write("tiny/config.h", f'#define WORD "{word}"\n')
+        subprocess.run(["gcc", "config.h", "-o", f"{folder}all.h.gch"], cwd=bench.root / "tiny", check=True)
+        if word == "its text":
+            (bench.root / f"tiny/{folder}all.h.gch").unlink()
+        with bench.building(launcher="sccache") as runner:
+            bench.run(runner, runner.wrap(bench.compiler.cc), *flags, "-c", "use.c", "-o", "use.o")
+        assert word.encode() in (bench.root / "tiny/use.o").read_bytes()
+
+
+def test_a_compile_with_cmakes_precompiled_header_is_cached(project):
+    lists = "cmake_minimum_required(VERSION 3.20)\nproject(a C)\nadd_library(a SHARED a.c)\n"
+    lists += "target_precompile_headers(a PRIVATE a.h)\ninstall(TARGETS a)\n"
+    project.declare("a", {"CMakeLists.txt": lists, "a.c": "int a = A;\n", "a.h": "#define A 1\n"}, build="cmake")
+    assert "sccache: 0 of 1 compile step" in project.run("install", "a").ok().stdout
+
+
 def test_no_launcher_writes_no_cache(bench):
     assert compile_one(bench, launcher="none") is None
     assert not (bench.root / "cache_dir").exists()
