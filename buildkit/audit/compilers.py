@@ -1,15 +1,20 @@
-"""Check that device code was compiled by the toolkit that the receipt will name."""
+"""Check that device code and linked CUDA libraries come from the toolkit that the receipt will name."""
 
 import os
+import re
 import subprocess
 
 from ..binary.bundle import CLANG_VERSION
+from ..binary.driver import is_driver
+from ..binary.inventory import BinaryInventory
 from ..binary.module import Module
 from ..model.recipe import Provides, Spec
 from ..model.target import Toolkit
 from ..model.version import Version
 from .findings import Findings, name_some
 from .kernels import Code
+
+_NAMED_AFTER_ITS_CUDA = re.compile(r"lib(?:cudart|cublas|cublasLt|nvrtc|nvJitLink)\.so\.(\d+)")
 
 
 def expected_compiler(spec: Spec, toolkit: Toolkit | None) -> str:
@@ -49,6 +54,20 @@ def check_compilers(code: Code, expected: str, spec: Spec, provides: Provides, f
             unnamed.append(name)
     if unnamed:
         findings.unproven.append(f"which toolkit compiled {name_some(unnamed)}")
+
+
+def check_cuda_libraries(files: BinaryInventory, spec: Spec, provides: Provides, findings: Findings) -> None:
+    """The loader's check passes with the libraries of any toolkit that this machine has."""
+    if spec.prebuilt or not spec.cuda:
+        return
+    for name, linkage in files.dynamic.items():
+        for library in linkage.needed:
+            match = _NAMED_AFTER_ITS_CUDA.match(library)
+            if match and int(match[1]) != spec.cuda.major and not is_driver(library, also=provides.needs):
+                findings.fail(
+                    f"{name} links {library}, which is not of CUDA {spec.cuda.series}",
+                    "the project may name another toolkit by its path or ship binaries: make it use $CUDA_HOME",
+                )
 
 
 def _check_vendor(code: Code, spec: Spec, findings: Findings) -> None:

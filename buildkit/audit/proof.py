@@ -24,6 +24,7 @@ from ..model.observed import Observed
 from ..model.recipe import Provides, Recipe, Spec
 from ..model.records import WheelLinks
 from ..model.target import Compiler, Toolkit
+from .compilers import check_cuda_libraries
 from .contents import check_contents, list_unchecked
 from .findings import Findings
 from .gpu import check_device_code
@@ -179,6 +180,8 @@ class Prover(msgspec.Struct, kw_only=True):
             others |= other_host_compilers(roots, linked, self.compiler, toolkit, scratch=tree.proof, env=self.env)
         for (name, version), what in others.items():
             findings.unproven.append(f"that its key names its compiler: {name} {version} compiled {what}")
+        for files in roots:
+            check_cuda_libraries(files, spec, self.provides, findings)
         found, unproven_archs = check_device_code(
             roots,
             declared=self.recipe.read_archs(spec, tree.stage) if spec.gpu else None,

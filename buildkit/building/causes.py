@@ -29,7 +29,7 @@ def add_likely_causes(error: BuildkitError, space: Workspace, environ: Mapping[s
     output = "\n".join(error.output) if isinstance(error, BuildError) else ""
     if isinstance(error, BuildError):
         add_source_defects(error, space.tree.source, next((Path(s.path) for s in step.sources if s.path), None))
-        _blame_include_path(error, space)
+        _blame_search_paths(error, space)
     if names := withheld_variables(space, environ, output):
         error.details.append(f"You have exported {name_some(names)}, which a build gets only if it is passed.")
         error.hints.append(table_hint("to pass that on", table, {"pass-env": [*step.passed, *names]}))
@@ -45,12 +45,17 @@ def add_likely_causes(error: BuildkitError, space: Workspace, environ: Mapping[s
         error.hints.insert(0, "remove that flag from its build files, or use a torch that was built with it")
 
 
-def _blame_include_path(error: BuildError, space: Workspace) -> None:
-    """No further requirement can help if the toolkit has the missing header."""
+def _blame_search_paths(error: BuildError, space: Workspace) -> None:
+    """No further requirement can help if the toolkit has the missing header or library."""
     toolkit, missing = space.toolchain and space.toolchain.toolkit, error.missing
-    if toolkit and missing and missing.kind == "header" and (toolkit.include / missing.name).is_file():
-        purpose = "the project does not search the toolkit's headers, which include it"
-        keys = {"env.CPATH": f"{{{toolkit.gpu}}}/include"}
+    if not (toolkit and missing):
+        return
+    file = {"header": toolkit.include / missing.name, "library": toolkit.lib / f"lib{missing.name}.so"}.get(
+        missing.kind
+    )
+    if file and file.is_file():
+        purpose, home = "the toolkit has it, but the project does not search there", f"{{{toolkit.gpu}}}"
+        keys = {"env.CPATH": f"{home}/include", "env.LIBRARY_PATH": f"{home}/{toolkit.lib.relative_to(toolkit.root)}"}
         error.hints[:1], error.missing = [table_hint(purpose, f"package.{space.step.name}", keys)], None
 
 

@@ -31,7 +31,6 @@ from ..util.digests import file_digest
 from . import views
 from .build import Build, refuse_unused_args
 from .causes import add_likely_causes, withheld_variables
-from .cmake_package import look_up_toolkit_paths
 from .copies import copy_linked_dependencies
 from .downloads import handing_in
 from .incomplete import refuse_lfs_pointers, restore_script_modes
@@ -39,6 +38,7 @@ from .leaks import refuse_leaks
 from .record import describe, imported_from_user
 from .resume import Resumption
 from .stage import add_compilers_libraries, add_license_texts, drop_indexes, move_libraries_to_lib, rewrite_text
+from .toolkit_paths import replace_toolkit_paths
 from .tree import build_root, claim_tree, collect_destdir
 from .workspace import Supplier, Workspace, prepare_build
 
@@ -184,8 +184,7 @@ class Builder:
             home, root = os.fsencode(tree.toolkit_home), os.fsencode(toolkit.root)
             rewrite_text(tree.stage, str(tree.toolkit_home), lambda _, text: text.replace(home, root))
         if toolkit and toolkit.gpu == "cuda" and (target := space.step.target):
-            found = target.toolkit.root if target.toolkit else None
-            look_up_toolkit_paths(tree.stage, [toolkit.root, *filter(None, [found])], fallback=found)
+            replace_toolkit_paths(tree.stage, toolkit, found=target.toolkit)
 
     def _unpack(self, step: Buildable, fetched: Fetched, tree: BuildTree) -> bool:
         """Write the patched source, and tell whether it holds the output of the user's own build."""

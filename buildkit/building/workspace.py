@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Protocol
 
 from ..compilers.calls import EMBEDS
-from ..compilers.rules import Rules
+from ..compilers.rules import Rules, ToolkitFolders
 from ..errors import BuildError, BuildkitError, command_hint
 from ..host.probes import is_script
 from ..host.tools import bundled_tool
@@ -146,6 +146,18 @@ class Workspace:
         used = (name for name in bundled if name in named or step.recipe.torch == "required")
         return [bundled[name].root for name in used if name not in planned]
 
+    @property
+    def toolkit_folders(self) -> ToolkitFolders | None:
+        if not (toolkit := self.toolchain and self.toolchain.toolkit):
+            return None
+        allowed = [os.path.realpath(root) for root in (toolkit.root, *self._externals)]
+        return ToolkitFolders(toolkit.gpu, str(toolkit.include), str(toolkit.lib), allowed)
+
+    @property
+    def _externals(self) -> list[Path]:
+        externals = {name: root for dep in (*self._all_dependencies, self.step) for name, root in dep.externals.items()}
+        return list({**externals, **self.step.build_externals}.values())
+
     def _add_torch_libraries(self) -> None:
         for root in self.torch_libraries:
             for folder in ("include", "lib"):
@@ -191,8 +203,7 @@ class Workspace:
 
     def _search_paths(self, environ: Mapping[str, str]) -> dict[str, Sequence[Text]]:
         step, tree = self.step, self.tree
-        externals = {name: root for dep in (*self._all_dependencies, step) for name, root in dep.externals.items()}
-        prefixes = [tree.deps, *{**externals, **step.build_externals}.values()]
+        prefixes = [tree.deps, *self._externals]
         # The system's own folders are searched anyway, and naming them would upset their order.
         own = [prefix for prefix in prefixes if prefix != Path("/usr")]
         libraries = [tree.deps / "lib", *library_folders(own[1:])]
@@ -249,6 +260,7 @@ def prepare_build(
         native=archs,
         standards={f"{torch.root}/include": cxx_standard(torch)} if torch else {},
         aliases={str(tree.toolkit_home): str(toolkit.root)} if toolkit else {},
+        toolkit=space.toolkit_folders,
         network=step.network,
         secrets=list(step.secrets),
         cached=toolchain is not None and not shares_secrets and not _headers_embed_files(tree.source, space.deps),

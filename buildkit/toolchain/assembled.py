@@ -67,9 +67,9 @@ class Toolchain(msgspec.Struct, frozen=True):
         return PLATFORMS[self.toolkit.gpu].cmake_archs(self.archs) if self.toolkit else {}
 
     def cmake_launchers(self, launcher: Path, *languages: str) -> Variables:
-        """nvcc is launched by its mirror. HIP's CMake files need the real clang, whose link may compile device code."""
+        """Links of a GPU build are launched too: one may name another toolkit, and HIP's may compile device code."""
         names = [f"{language}_COMPILER" for language in languages]
-        names += (f"{language}_LINKER" for language in languages if language in ("CXX", "HIP") and self.archs.rocm)
+        names += (f"{language}_LINKER" for language in languages if self.toolkit)
         return {f"CMAKE_{name}_LAUNCHER": launcher for name in names}
 
     def trial(self, folder: Path) -> list[str]:

@@ -208,3 +208,54 @@ def test_cmake_can_install_what_cxx_linked_against_the_toolkit(project, need):
     project.run("install", "a", "--arch", "9.0", env={"BUILDKIT_LAUNCHER": "none"}).ok()
 
     assert str(project.cache).encode() not in (project.prefix / "lib/liba.so").read_bytes()
+
+
+VERSIONS = """#include <cuda_runtime.h>
+#include <stdio.h>
+int main() { int linked; cudaRuntimeGetVersion(&linked); printf("%d %d", CUDART_VERSION, linked); }
+"""
+FIXED_PATHS = {
+    "make": "all:\n\t$(CC) -I/usr/local/cuda/include a.c -L/usr/local/cuda/lib64 -lcudart\n"
+    "install:\n\tinstall -D a.out $(PREFIX)/bin/a\n",
+    "cmake": "cmake_minimum_required(VERSION 3.21)\nproject(a C)\ninclude_directories(/usr/local/cuda/include)\n"
+    "link_directories(/usr/local/cuda/lib64)\nadd_executable(a a.c)\n"
+    "target_link_libraries(a cudart_static stdc++ dl rt pthread)\ninstall(TARGETS a)\n",
+}
+
+
+@pytest.mark.parametrize(("build", "file"), [("make", "Makefile"), ("cmake", "CMakeLists.txt")])
+def test_a_fixed_path_to_the_machines_toolkit_gives_the_release_that_was_asked_for(online, build, file):
+    table = {"gpu": "cuda", "requires": ["cuda-runtime"], "kernels": [], "env": {"DECLARED_AT": str(time.time_ns())}}
+    online.declare("a", {"a.c": VERSIONS, file: FIXED_PATHS[build]}, build=build, **table)
+
+    online.run("install", "a", "--cuda", "12.8", "--arch", "9.0").ok()
+
+    assert subprocess.check_output(online.prefix / "bin/a", env={}, text=True) == "12080 12080"
+
+
+@pytest.mark.parametrize("cuda", ["12.8", "13.0"])  # one provisioned, and one that the machine may have
+@pytest.mark.usefixtures("lean_headers")
+def test_a_program_builds_with_a_pkg_config_file_that_named_the_toolkit_by_path(saxpy, cuda):
+    flags = "-I$(CUDA_HOME)/targets/$(shell ls $(CUDA_HOME)/targets)/include -L$(CUDA_HOME)/lib64 -lcudart"
+    makefile = MAKEFILE.format(archs="") + "\tmkdir $(PREFIX)/lib/pkgconfig\n"
+    makefile += f"\tprintf 'Name: a\\nDescription: a\\nVersion: 1\\nLibs: {flags}' >$(PREFIX)/lib/pkgconfig/a.pc\n"
+    project = saxpy({"Makefile": makefile}, "make", **{"build-requires": ["cuda-stubs"]})  # which make it a view
+    project.run("install", "saxpy", "--cuda", cuda, "--arch", "9.0").ok()
+    project.write({"a.c": VERSIONS})
+
+    flags = subprocess.check_output(["pkg-config", "--libs", project.prefix / "lib/pkgconfig/a.pc"], text=True)
+    subprocess.run(["gcc", "a.c", *flags.split()], cwd=project.root, check=True)
+
+    assert project.run("run", "--", "./a.out").ok().stdout.startswith(cuda[:2])
+
+
+def test_one_hint_serves_a_project_that_searches_for_neither_the_toolkits_headers_nor_its_libraries(project, need):
+    need("nvcc")
+    files = {"a.c": VERSIONS, "Makefile": "all:\n\t$(CC) a.c -lcudart\ninstall:\n\tinstall -D a.out $(PREFIX)/bin/a\n"}
+    project.declare("a", files, build="make", gpu="cuda", requires=["cuda-runtime"], kernels=[])
+    said = project.run("install", "a", "--arch", "9.0").stderr
+
+    with (project.root / "buildkit.toml").open("a") as config:
+        config.write(said[said.index("[package.a]") :])
+
+    project.run("install", "a", "--arch", "9.0").ok()

@@ -5,7 +5,8 @@ import subprocess
 
 import pytest
 
-from buildkit.compilers.command_line import with_option_files, with_variables, without_alias
+from buildkit.compilers.command_line import with_option_files, with_own_toolkit, with_variables, without_alias
+from buildkit.compilers.rules import ToolkitFolders
 from buildkit.host.probes import Probes
 from buildkit.model.arch_parser import parse_archs
 
@@ -37,6 +38,25 @@ def test_a_call_by_a_fixed_path_gets_the_asked_archs(project, install, need):
         pytest.skip("this system allows no mount namespace")
     install(f"{need('nvcc')} -gencode arch=compute_80,code=sm_80 {SHARED} k.cu").ok()
     assert receipt(project)["found_archs"] == ["9.0"]
+
+
+def test_the_folders_of_another_toolkit_become_those_of_the_builds_own(tmp_path):
+    def corrected(line):
+        own = ToolkitFolders("cuda", "/own/include", "/own/lib", allowed=["/opt/cuda-1.1"])
+        return " ".join(with_own_toolkit(line.split(), tmp_path, own))
+
+    (tmp_path / "flags").write_text("-isystem /opt/cuda/targets/sbsa-linux/include/cccl")
+    line = "cc -I/usr/local/cuda/include -Wl,-L,/usr/local/cuda-1.0//lib64/stubs /usr/local/cuda/lib64/a.a @flags"
+    assert corrected(line) == "cc -I/own/include -Wl,-L,/own/lib/stubs /own/lib/a.a -isystem /own/include/cccl"
+    line = 'cc -DA="/opt/cuda/include" -D B=/opt/cuda/lib -Wl,-rpath,/opt/cuda/lib -I/opt/cuda-1.1/include'
+    line += " -I/home/opt/cuda/include -I/opt/cuda-samples/include -I/opt/cuda/includes"
+    assert corrected(line) == line
+
+
+def test_a_library_of_another_major_of_cuda_fails_the_proof(install):
+    steps = ["$(CC) -shared -Wl,-soname,libcudart.so.9 -o $(PREFIX)/libcudart.so.9 -xc /dev/null"]
+    steps += [f"$(NVCC) {SHARED} k.cu -Xlinker --no-as-needed,$(PREFIX)/libcudart.so.9"]
+    assert "libt.so links libcudart.so.9, which is not of CUDA" in install(*steps).stderr
 
 
 def test_a_file_that_fails_for_an_asked_arch_keeps_the_projects_own(project, install):

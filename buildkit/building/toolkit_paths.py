@@ -1,28 +1,42 @@
-"""Remove build-time toolkit paths from installed CMake package files.
+"""Remove build-time toolkit paths from installed text files.
 
-After installation the toolkit may be in the prefix or anywhere on the machine. So each such path becomes a variable,
-set by a find_path() at the top of the file.
+After installation the toolkit may be in the prefix or anywhere on the machine. So in a CMake package each such path
+becomes a variable, set by a find_path() at the top of the file. Other files, such as pkg-config's, cannot search.
 """
 
 import os
 import re
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from ..model.target import cuda_target_name
+from ..model.target import Toolkit, cuda_target_name
 from .stage import rewrite_text
 
 
-def look_up_toolkit_paths(stage: Path, roots: Sequence[Path], *, fallback: Path | None) -> None:
-    """`roots` are the toolkit's paths during the build. `fallback`, the machine's toolkit, stays as a last hint."""
+def replace_toolkit_paths(stage: Path, toolkit: Toolkit, *, found: Toolkit | None) -> None:
+    """`toolkit` is the build's. It is `found`, the machine's own, or else a view, which is gone after the build."""
+    roots = [toolkit.root, *([found.root] if found else [])]
     spellings = {spelling for root in roots for spelling in (str(root), os.path.realpath(root))} - {"/usr"}
     hints = f'"{stage}" ${{CUDAToolkit_ROOT}} ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda'
-    hints += f" [==[{fallback}]==]" if fallback else ""
+    hints += f" [==[{found.root}]==]" if found else ""
     per_cpu = f"targets/{cuda_target_name()}"
     for root in sorted(spellings, key=len, reverse=True):
         pattern = re.compile(rf"{re.escape(root)}/(?:bin/\.\./)?(?:{per_cpu}/)?(include|lib(?:64)?)\b([\w./+-]*)")
         rewrite_text(stage, f"{root}/", partial(_with_lookups, pattern, hints, per_cpu))
+        if not (found and os.path.samefile(root, found.root)):
+            rewrite_text(stage, f"{root}/", partial(_with_lasting_paths, pattern, toolkit.root, found))
+
+
+def _with_lasting_paths(pattern: re.Pattern[str], view: Path, found: Toolkit | None, _: Path, text: bytes) -> bytes:
+    """Name the machine's toolkit for what that has. The install turns the view's path into the prefix."""
+
+    def lasting(match: re.Match[str]) -> str:
+        kind = "include" if match[1] == "include" else "lib"
+        if found and os.path.exists(path := f"{found.include if kind == 'include' else found.lib}{match[2]}"):
+            return path
+        return f"{view}/{kind}{match[2]}"
+
+    return os.fsencode(pattern.sub(lasting, os.fsdecode(text)))
 
 
 def _with_lookups(pattern: re.Pattern[str], hints: str, per_cpu: str, path: Path, text: bytes) -> bytes:
