@@ -38,7 +38,7 @@ from .leaks import refuse_leaks
 from .record import describe, imported_from_user
 from .resume import Resumption
 from .stage import add_compilers_libraries, add_license_texts, drop_indexes, move_libraries_to_lib, rewrite_text
-from .toolkit_paths import replace_toolkit_paths
+from .toolkit_paths import replace_fixed_paths, replace_toolkit_paths
 from .tree import build_root, claim_tree, collect_destdir
 from .workspace import Supplier, Workspace, prepare_build
 
@@ -183,6 +183,8 @@ class Builder:
         if toolkit:
             home, root = os.fsencode(tree.toolkit_home), os.fsencode(toolkit.root)
             rewrite_text(tree.stage, str(tree.toolkit_home), lambda _, text: text.replace(home, root))
+        if space.rules.toolkit:
+            replace_fixed_paths(tree.stage, space.rules.toolkit)
         if toolkit and toolkit.gpu == "cuda" and (target := space.step.target):
             replace_toolkit_paths(tree.stage, toolkit, found=target.toolkit)
 

@@ -9,8 +9,18 @@ import re
 from functools import partial
 from pathlib import Path
 
+from ..compilers.toolkit_folders import ToolkitFolders
 from ..model.target import Toolkit, cuda_target_name
 from .stage import rewrite_text
+
+
+def replace_fixed_paths(stage: Path, folders: ToolkitFolders) -> None:
+    """Where the compiler got the build's toolkit in place of a fixed path, so do those who build with the package."""
+
+    def corrected(path: Path, text: bytes) -> bytes:
+        return os.fsencode(folders.in_text(os.fsdecode(text))) if path.suffix in (".cmake", ".pc") else text
+
+    rewrite_text(stage, f"/{folders.gpu}", corrected)
 
 
 def replace_toolkit_paths(stage: Path, toolkit: Toolkit, *, found: Toolkit | None) -> None:

@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import Protocol
 
 from ..compilers.calls import EMBEDS
-from ..compilers.rules import Rules, ToolkitFolders
+from ..compilers.rules import Rules
+from ..compilers.toolkit_folders import ToolkitFolders
 from ..errors import BuildError, BuildkitError, command_hint
 from ..host.probes import is_script
 from ..host.tools import bundled_tool
@@ -150,8 +151,10 @@ class Workspace:
     def toolkit_folders(self) -> ToolkitFolders | None:
         if not (toolkit := self.toolchain and self.toolchain.toolkit):
             return None
-        allowed = [os.path.realpath(root) for root in (toolkit.root, *self._externals)]
-        return ToolkitFolders(toolkit.gpu, str(toolkit.include), str(toolkit.lib), allowed)
+        found = [self.step.target.toolkit.root] if self.step.target and self.step.target.toolkit else []
+        allowed = [os.path.realpath(root) for root in (*found, *self._externals)]
+        own = {"include": toolkit.include, "lib": toolkit.lib, "lib64": toolkit.lib, "nvvm": toolkit.root / "nvvm"}
+        return ToolkitFolders(toolkit.gpu, {name: str(folder) for name, folder in own.items()}, allowed)
 
     @property
     def _externals(self) -> list[Path]:
@@ -209,7 +212,9 @@ class Workspace:
         libraries = [tree.deps / "lib", *library_folders(own[1:])]
         toolkit = self.toolchain.toolkit if self.toolchain else None
         programs = [_bundled_tools(tree.tools), *(prefix / "bin" for prefix in own)]
-        programs += [tree.toolkit_home / "bin"] if toolkit else []
+        if toolkit:  # an external may hold another toolkit
+            others = [folder for folder in programs[2:] if os.path.exists(folder / toolkit.compiler.name)]
+            programs = [*(folder for folder in programs if folder not in others), tree.toolkit_home / "bin", *others]
         programs += [tree.compiler / "bin"] if step.provisioned_compiler else []
         programs.append(tree.fallback_tools / "bin")
         sysroots = [root / "usr" for root in tree.compiler.glob("*/sysroot")]

@@ -17,11 +17,10 @@ from ..model.observed import Observed
 from ..toolchain.installed import NATIVE_CPU
 from ..util.digests import text_digest
 from .arch_flags import enforce, is_arch_flag
-from .command_line import with_option_files, with_own_toolkit, with_variables, without_alias
+from .command_line import possible_folders, with_option_files, with_variables, without_alias
 from .cxx_standard import at_least
-from .headers import CLOCK_MACRO
+from .headers import CLOCK_MACRO, names_in_directives
 from .nvcc_call import is_nvcc, read_call
-from .precompiled import PrecompiledHeaders
 from .rules import Rules
 
 EMBEDS = r'incbin|\.include[[:space:]]+\\?"'
@@ -64,6 +63,8 @@ class Call(msgspec.Struct):
     may_be_hip: bool = False
     unset: Sequence[str] = ()
     """The variables whose flags are in `argv` now."""
+    variables: Mapping[str, str] = {}
+    """The variables that get another value."""
     as_written: Sequence[str] = ()
     """If its archs were changed: the call without that change, which runs if the changed one fails."""
     label: str = ""
@@ -84,7 +85,6 @@ class CompilerCalls:
         self._images = tree.launch / "images"
         self._gpus = tree.gpus.with_suffix(".h")
         self._rules = rules
-        self._precompiled = PrecompiledHeaders()
         self.observed = Observed()
         self.raised_to = 0
         """The C++ standard that some calls were raised to."""
@@ -103,22 +103,28 @@ class CompilerCalls:
         argv, unset = with_variables(argv, variables, ",".join(self._rules.archs.names))
         for alias, folder in self._rules.aliases.items():
             argv = without_alias(argv, alias, folder)
-        if self._rules.toolkit and (cwd / argv[0]).resolve() not in self.other_compilers:
-            argv = with_own_toolkit(argv, cwd, self._rules.toolkit)
+        changed: dict[str, str] = {}
+        if (toolkit := self._rules.toolkit) and (cwd / argv[0]).resolve() not in self.other_compilers:
+            argv, changed = toolkit.in_call(argv, cwd), toolkit.in_variables(variables, cwd)
+        call = self._decide(argv, cwd, {**variables, **changed})
+        call.unset, call.variables = unset, changed
+        return call
+
+    def _decide(self, argv: list[str], cwd: Path, variables: Mapping[str, str]) -> Call:
         whole = list(with_option_files(argv, cwd))
         line = " ".join(whole)
         if native := bool(_NATIVE.search(line)):
             self.used.add(NATIVE_CPU)
         if any(map(_QUERY_FLAG.fullmatch, argv[1:])):
-            return Call(argv, waits=False, unset=unset)
+            return Call(argv, waits=False)
 
         for headers, standard in self._rules.standards.items():
             if headers in line and (raised := at_least(whole, standard)) != whole:
                 argv, whole, self.raised_to = raised, raised, standard
         is_test = any(map(_CONFIGURE_TEST.fullmatch, argv[1:]))
-        call = self._with_asked_archs(Call(argv, unset=unset), whole, cwd, is_test=is_test)
+        call = self._with_asked_archs(Call(argv), whole, cwd, is_test=is_test)
         if not _FROM_STDIN.isdisjoint(argv):
-            return Call(call.argv, waits=False, unset=unset)
+            return Call(call.argv, waits=False)
         if is_test:
             if is_nvcc(argv) and self._gpus.exists() and any(word.endswith(".cu") for word in argv):
                 call.argv = [*call.argv, "--pre-include", str(self._gpus)]
@@ -134,9 +140,7 @@ class CompilerCalls:
         hidden = (
             native or secret or _OTHER_OUTPUT.search(line) or ("SOURCE_DATE_EPOCH" in variables and self._uses_clock)
         )
-        self._precompiled.note(whole, cwd)
-        hidden = hidden or (compiles and self._precompiled.may_differ(whole, cwd / call.subject, cwd, variables))
-        if compiles and not (hidden or self._has_hidden_input(whole, cwd)):
+        if compiles and not (hidden or self._has_hidden_input(whole, cwd) or _precompiled(whole, cwd, variables)):
             self._prepare_for_cache(call, whole, cwd)
         return call
 
@@ -227,3 +231,19 @@ class CompilerCalls:
                     if _EMBEDS.search((cwd / word).read_bytes()):
                         return True
         return False
+
+
+def _precompiled(argv: Sequence[str], cwd: Path, variables: Mapping[str, str]) -> bool:
+    """Tell whether a compile may make a precompiled header from its input, or read one.
+
+    gcc reads NAME.gch in place of NAME, while the cache's key holds the text of NAME. Only the source itself or the
+    command line can include one.
+    """
+    sources = [cwd / word for word in argv if word.endswith(_SOURCES)]
+    if not (sources or any(word.startswith("-x") for word in argv)):
+        return True
+    names = {name for source in sources for name in names_in_directives(str(source))}
+    names.update(re.findall(r"\0-include[\0=]?([^\0]+)", "\0".join(argv)))
+    named = {*(source.parent for source in sources), *(cwd / word for word in possible_folders(argv, variables))}
+    folders = filter(os.path.isdir, named)
+    return any(os.path.exists(os.path.join(folder, f"{name}.gch")) for folder in folders for name in names)

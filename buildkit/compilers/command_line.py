@@ -1,4 +1,4 @@
-"""Gather a compiler's flags from its arguments, option files and variables, and read or correct their folders."""
+"""Gather a compiler's flags from its arguments, option files and variables, and read the folders that they name."""
 
 import os
 import re
@@ -9,11 +9,9 @@ from pathlib import Path
 
 from .arch_flags import HIP_ARCH_FLAG
 from .nvcc_call import is_nvcc
-from .rules import ToolkitFolders
 
-_RUN_PATH_TEXT = r"(?:(?<=-rpath[=,\0])|(?<=-rpath\0-Wl,)|(?<=-rpath\0-Xlinker[=\0]))(?!-)[^,\0]*"
-_RUN_PATH = re.compile(f"({_RUN_PATH_TEXT})")
-_MACRO_OR_RUN_PATH = re.compile(rf"((?<![^\0])-D\0?[^\0]*|{_RUN_PATH_TEXT})")
+RUN_PATH = r"(?:(?<=-rpath[=,\0])|(?<=-rpath\0-Wl,)|(?<=-rpath\0-Xlinker[=\0]))(?!-)[^,\0]*"
+HEADER_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 FLAG_VARIABLES = (
     "NVCC_PREPEND_FLAGS",
     "NVCC_APPEND_FLAGS",
@@ -74,7 +72,7 @@ def possible_folders(argv: Sequence[str], env: Mapping[str, str]) -> Iterator[st
     for word in argv[1:]:
         for part in {word, *re.split(r"[=,]", word), *re.split(r"[=,\s]", word)}:
             yield re.sub(r"^-(I|isystem|iquote|idirafter)", "", part.strip("\"'")).strip("\"'")
-    for name in ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"):
+    for name in HEADER_VARIABLES:
         yield from env.get(name, "").split(":")
 
 
@@ -93,28 +91,7 @@ def without_alias(argv: Sequence[str], alias: str, folder: str) -> list[str]:
     def real(text: str) -> str:
         return re.sub(rf"{re.escape(alias)}(?![\w.-])", lambda _: folder, text)
 
-    pieces = _RUN_PATH.split("\0".join(argv))  # every other piece is one
+    pieces = re.split(f"({RUN_PATH})", "\0".join(argv))  # every other piece is one
     pieces[::2] = map(real, pieces[::2])
     pieces[1::2] = (":".join([*(real(p) for p in path.split(":") if real(p) != p), path]) for path in pieces[1::2])
     return "".join(pieces).split("\0")
-
-
-def with_own_toolkit(argv: Sequence[str], cwd: Path, own: ToolkitFolders) -> list[str]:
-    """Take headers and libraries from the build's toolkit, where a call names a fixed place such as /usr/local/cuda.
-
-    Macros and run paths keep the place, since they outlast the build.
-    """
-    fixed = re.compile(
-        rf"(?:(?<![\w./+-])|(?<=-[IL])|(?<=-isystem))(/(?:usr/local|opt)/{own.gpu}(?:-[\d.]+)?)"
-        r"/+(?:bin/\.\./)?(?:targets/[\w-]+/)?(include|lib|lib64)(?![\w.-])"
-    )
-
-    def ours(match: re.Match[str]) -> str:
-        if os.path.realpath(match[1]) in own.allowed:
-            return match[0]
-        return own.include if match[2] == "include" else own.lib
-
-    words = list(with_option_files(argv, cwd, holding=lambda word: fixed.sub(ours, word) != word))
-    pieces = _MACRO_OR_RUN_PATH.split("\0".join(words[1:]))
-    pieces[::2] = (fixed.sub(ours, piece) for piece in pieces[::2])
-    return [words[0], *"".join(pieces).split("\0")] if words[1:] else words

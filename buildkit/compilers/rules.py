@@ -6,14 +6,7 @@ from pathlib import Path
 import msgspec
 
 from ..model.arch import Archs
-
-
-class ToolkitFolders(msgspec.Struct, frozen=True):
-    gpu: str
-    include: str
-    lib: str
-    allowed: Sequence[str]
-    """The real paths of the toolkit itself and of the externals, which are in the key."""
+from .toolkit_folders import ToolkitFolders
 
 
 class Rules(msgspec.Struct, frozen=True, kw_only=True):

@@ -144,7 +144,7 @@ class JobLimiter:
         call = package.review(argv, Path(cwd), env)
         job = _Job(package, pipe, argv, call, threads_of(call.argv, cores=self._capacity.cores))
         if package.direct and call.cacheable and not call.may_be_hip and package.use_cache():
-            job.lookup = package.direct.look_up(call.whole, Path(cwd), env, pipe)
+            job.lookup = package.direct.look_up(call.whole, Path(cwd), {**env, **call.variables}, pipe)
         waits = call.waits and not job.lookup.hit
         (self._waiting if waits else self._unlimited)[fd] = job
         self._poll.register(fd, 0)  # an error, always reported, means that no reader is left
@@ -237,6 +237,7 @@ def _answer(fd: int, job: _Job) -> None:
         argv = with_threads(argv, nvcc_targets(argv) if job.pooled else job.threads)
     lines = [f"set -- {shlex.join(argv)}"] if argv != job.given else []
     lines += [*(f"unset {name}" for name in call.unset), *job.lookup.shell]
+    lines += (f"export {name}={shlex.quote(value)}" for name, value in call.variables.items())
     if call.as_written:
         lines.append(f"as_written={shlex.quote(shlex.join(call.as_written))} label={shlex.quote(call.label)}")
     if call.keep:

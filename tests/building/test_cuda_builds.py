@@ -4,6 +4,7 @@ import ast
 import re
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -215,11 +216,12 @@ VERSIONS = """#include <cuda_runtime.h>
 int main() { int linked; cudaRuntimeGetVersion(&linked); printf("%d %d", CUDART_VERSION, linked); }
 """
 FIXED_PATHS = {
-    "make": "all:\n\t$(CC) -I/usr/local/cuda/include a.c -L/usr/local/cuda/lib64 -lcudart\n"
-    "install:\n\tinstall -D a.out $(PREFIX)/bin/a\n",
+    "make": "all:\n\tCPATH=/usr/local/cuda/include $(CC) -c a.c\n\t$(CC) a.o -L/usr/local/cuda/lib64 -lcudart\n"
+    "install:\n\tinstall -D a.out $(PREFIX)/bin/a\n\techo -I/usr/local/cuda/include >$(PREFIX)/a.pc\n",
     "cmake": "cmake_minimum_required(VERSION 3.21)\nproject(a C)\ninclude_directories(/usr/local/cuda/include)\n"
     "link_directories(/usr/local/cuda/lib64)\nadd_executable(a a.c)\n"
-    "target_link_libraries(a cudart_static stdc++ dl rt pthread)\ninstall(TARGETS a)\n",
+    "target_link_libraries(a cudart_static stdc++ dl rt pthread)\ninstall(TARGETS a)\n"
+    'file(WRITE a.pc "-I/usr/local/cuda/include")\ninstall(FILES a.pc DESTINATION .)\n',
 }
 
 
@@ -231,6 +233,20 @@ def test_a_fixed_path_to_the_machines_toolkit_gives_the_release_that_was_asked_f
     online.run("install", "a", "--cuda", "12.8", "--arch", "9.0").ok()
 
     assert subprocess.check_output(online.prefix / "bin/a", env={}, text=True) == "12080 12080"
+    headers = Path((online.prefix / "a.pc").read_text().strip().removeprefix("-I"))
+    assert re.search(r"CUDART_VERSION +12080", (headers / "cuda_runtime_api.h").read_text())
+
+
+@pytest.mark.usefixtures("lean_headers")
+def test_the_nvcc_of_an_external_does_not_hide_the_toolkits(saxpy):
+    project = saxpy(
+        {"Makefile": MAKEFILE.format(archs="").replace("$(NVCC)", "nvcc")}, "make", **{"build-requires": ["o"]}
+    )
+    project.write({"other/bin/nvcc": "#!/bin/sh\nexit 1\n"})
+    (project.root / "other/bin/nvcc").chmod(0o755)
+    project.configure(external={"o": {"prefix": str(project.root / "other")}})
+
+    assert "proven for 9.0" in project.run("install", "saxpy", "--arch", "9.0").ok().stdout
 
 
 @pytest.mark.parametrize("cuda", ["12.8", "13.0"])  # one provisioned, and one that the machine may have

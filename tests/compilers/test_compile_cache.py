@@ -102,11 +102,18 @@ def test_a_precompiled_header_that_differs_from_its_text_is_read_anew(bench, fla
         assert word.encode() in (bench.root / "tiny/use.o").read_bytes()
 
 
-def test_a_compile_with_cmakes_precompiled_header_is_cached(project):
-    lists = "cmake_minimum_required(VERSION 3.20)\nproject(a C)\nadd_library(a SHARED a.c)\n"
-    lists += "target_precompile_headers(a PRIVATE a.h)\ninstall(TARGETS a)\n"
-    project.declare("a", {"CMakeLists.txt": lists, "a.c": "int a = A;\n", "a.h": "#define A 1\n"}, build="cmake")
-    assert "sccache: 0 of 1 compile step" in project.run("install", "a").ok().stdout
+def test_a_stale_precompiled_header_leaves_nothing_in_the_cache(bench):
+    bench.write("tiny/all.h", '#include "inner.h"\n')
+    bench.write("tiny/inner.h", '#define WORD "earlier"\n')
+    bench.write("tiny/use.c", '#include "all.h"\nconst char *word = WORD;\n')
+    with bench.building(launcher="sccache") as runner:
+        gcc = runner.wrap(bench.compiler.cc)
+        bench.run(runner, gcc, "-c", "all.h")
+        bench.write("tiny/inner.h", '#define WORD "later"\n')
+        bench.run(runner, gcc, "-c", "use.c", "-o", "use.o")
+        (bench.root / "tiny/all.h.gch").unlink()
+        bench.run(runner, gcc, "-c", "use.c", "-o", "use.o")
+    assert b"later" in (bench.root / "tiny/use.o").read_bytes()
 
 
 def test_no_launcher_writes_no_cache(bench):

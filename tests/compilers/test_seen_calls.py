@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from buildkit.compilers.command_line import with_option_files, with_own_toolkit, with_variables, without_alias
-from buildkit.compilers.rules import ToolkitFolders
+from buildkit.compilers.command_line import with_option_files, with_variables, without_alias
+from buildkit.compilers.toolkit_folders import ToolkitFolders
 from buildkit.host.probes import Probes
 from buildkit.model.arch_parser import parse_archs
 
@@ -42,14 +42,16 @@ def test_a_call_by_a_fixed_path_gets_the_asked_archs(project, install, need):
 
 def test_the_folders_of_another_toolkit_become_those_of_the_builds_own(tmp_path):
     def corrected(line):
-        own = ToolkitFolders("cuda", "/own/include", "/own/lib", allowed=["/opt/cuda-1.1"])
-        return " ".join(with_own_toolkit(line.split(), tmp_path, own))
+        folders = {"include": "/own/include", "lib": "/own/lib", "lib64": "/own/lib", "nvvm": "/own/nvvm"}
+        return " ".join(ToolkitFolders("cuda", folders, allowed=["/opt/cuda-1.1/a"]).in_call(line.split(), tmp_path))
 
     (tmp_path / "flags").write_text("-isystem /opt/cuda/targets/sbsa-linux/include/cccl")
     line = "cc -I/usr/local/cuda/include -Wl,-L,/usr/local/cuda-1.0//lib64/stubs /usr/local/cuda/lib64/a.a @flags"
     assert corrected(line) == "cc -I/own/include -Wl,-L,/own/lib/stubs /own/lib/a.a -isystem /own/include/cccl"
+    (tmp_path / "link").symlink_to("/opt/cuda-1.0")
+    assert corrected("cc -Ilink/include -L /opt/cuda/nvvm/lib64") == "cc -I/own/include -L /own/nvvm/lib64"
     line = 'cc -DA="/opt/cuda/include" -D B=/opt/cuda/lib -Wl,-rpath,/opt/cuda/lib -I/opt/cuda-1.1/include'
-    line += " -I/home/opt/cuda/include -I/opt/cuda-samples/include -I/opt/cuda/includes"
+    line += " -I/home/opt/cuda/include -I/opt/cuda-samples/include -I/opt/cuda/includes -I/opt/rocm/include"
     assert corrected(line) == line
 
 
