@@ -16,7 +16,7 @@ from typing import Protocol
 
 from ..compilers.calls import EMBEDS
 from ..compilers.rules import Rules
-from ..compilers.toolkit_folders import ToolkitFolders
+from ..compilers.toolkit_folders import INCLUDES_FIXED_PATH, ToolkitFolders
 from ..errors import BuildError, BuildkitError, command_hint
 from ..host.probes import is_script
 from ..host.tools import bundled_tool
@@ -45,6 +45,8 @@ _SHAPES_OBJECTS = re.compile(
     r"compiler|nvcc|hipcc|env\.(PATH|COMPILER_PATH|GCC_EXEC_PREFIX|CCC_OVERRIDE_OPTIONS|SOURCE_DATE_EPOCH|HIP\w+"
     r"|(PTXAS|CUDAFE|NVVM|OCG|NVASM)_FLAGS)"
 )
+_HEADERS = ("h", "hh", "hpp", "hxx", "cuh", "inc", "inl")
+_SOURCES = ("c", "cc", "cpp", "cxx", "cu")
 
 LOGS = CacheFolder("logs", r"[a-z0-9][a-z0-9+-]*-([0-9a-f]{12}|shell)\.log", starts_with(rb"[$#] "))
 STARTUP_HOOK = Path(__file__).parents[1] / "python/startup.py"
@@ -268,7 +270,7 @@ def prepare_build(
         toolkit=space.toolkit_folders,
         network=step.network,
         secrets=list(step.secrets),
-        cached=toolchain is not None and not shares_secrets and not _headers_embed_files(tree.source, space.deps),
+        cached=toolchain is not None and not shares_secrets and not _misleads_the_cache(space),
         compilers=_compilers_digest(space) if toolchain else "",
         read_only=[Path(folder) for folder in python.site_packages]
         if python and (folder or not step.is_project)
@@ -323,7 +325,12 @@ def _bundled_tools(folder: Path) -> Path:
     return folder
 
 
-def _headers_embed_files(*folders: Path) -> bool:
-    kinds = [f"--include=*.{suffix}" for suffix in ("h", "hh", "hpp", "hxx", "cuh", "inc", "inl")]
-    argv = ["grep", "-REqis", *kinds, f"\\.{EMBEDS}", *map(str, folders)]
+def _misleads_the_cache(space: Workspace) -> bool:
+    if space.toolkit_folders and _any_file_holds(INCLUDES_FIXED_PATH, (*_HEADERS, *_SOURCES), space.tree.source):
+        return True
+    return _any_file_holds(f"\\.{EMBEDS}", _HEADERS, space.tree.source, space.deps)
+
+
+def _any_file_holds(pattern: str, suffixes: Sequence[str], *folders: Path) -> bool:
+    argv = ["grep", "-REqis", *(f"--include=*.{suffix}" for suffix in suffixes), pattern, *map(str, folders)]
     return subprocess.run(argv, env={"PATH": os.defpath, "LC_ALL": "C"}).returncode == 0

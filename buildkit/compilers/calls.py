@@ -96,6 +96,8 @@ class CompilerCalls:
         """A changed call reads its input only once, or leaves files that are named after its archs."""
         self.when_cached: dict[Path, Path] = {}
         """Wrappers to use for compilers that the cache cannot run directly."""
+        self.in_place_of: dict[Path, Path] = {}
+        """By the compiler of a toolkit that the build is not to use, its own."""
         self.other_compilers: dict[Path, tuple[str, str]] = {}
         """The machine's GPU compilers that are not in the key, each with its name and version."""
 
@@ -104,7 +106,8 @@ class CompilerCalls:
         for alias, folder in self._rules.aliases.items():
             argv = without_alias(argv, alias, folder)
         changed: dict[str, str] = {}
-        if (toolkit := self._rules.toolkit) and (cwd / argv[0]).resolve() not in self.other_compilers:
+        if (toolkit := self._rules.toolkit) and (program := (cwd / argv[0]).resolve()) not in self.other_compilers:
+            argv = [str(self.in_place_of.get(program, argv[0])), *argv[1:]]
             argv, changed = toolkit.in_call(argv, cwd), toolkit.in_variables(variables, cwd)
         call = self._decide(argv, cwd, {**variables, **changed})
         call.unset, call.variables = unset, changed

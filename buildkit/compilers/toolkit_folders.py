@@ -7,7 +7,11 @@ from pathlib import Path
 
 import msgspec
 
+from ..model.target import Toolkit
 from .command_line import HEADER_VARIABLES, RUN_PATH, with_option_files
+
+INCLUDES_FIXED_PATH = r'include[[:space:]]*[<"]/(usr/local|opt)/cuda'
+"""For grep. A compile cache's server would read such a header without the build's mounts."""
 
 _PATH = re.compile(r"(?:(?<![\w./+-])|(?<=-[IL])|(?<=-isystem))[\w./][\w./+-]*")
 _MACRO_OR_RUN_PATH = re.compile(rf"((?<![^\0])-D\0?[^\0]*|{RUN_PATH})")
@@ -46,6 +50,15 @@ class ToolkitFolders(msgspec.Struct, frozen=True):
             return f"{self.own[fixed[3]]}{fixed[4] or ''}"
 
         return _PATH.sub(corrected, text)
+
+    def stand_ins(self, other: Toolkit) -> dict[str, str]:
+        """Return what to mount over another CUDA toolkit, for all that reach it with no flag for us to correct.
+
+        Its shared libraries stay, since programs may need them to run. The proof finds a link to one.
+        """
+        places = (other.include, other.lib / "libcudart_static.a") if other.gpu == "cuda" else ()
+        ours = {os.path.realpath(place): self.in_text(str(place)) for place in places if place.exists()}
+        return {real: own for real, own in ours.items() if os.path.exists(own) and os.path.realpath(own) != real}
 
     def _is_allowed(self, place: str) -> bool:
         return any(Path(root).is_relative_to(os.path.realpath(place)) for root in self.allowed)

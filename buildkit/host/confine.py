@@ -61,7 +61,7 @@ def command(
 ) -> list[str]:
     """Return `argv` under confinement. `writable` folders may lie within `read_only` paths, and the reverse.
 
-    `stand_ins` maps a file to the file that the command sees in its place. `also_at` maps a file or folder to an empty
+    `stand_ins` maps a file or folder to the one that the command sees in its place. `also_at` maps one to an empty
     one at which the original is visible too, without its stand-ins. Both are left out where nothing can be mounted.
     """
     binds = [*(also_at or {}).items(), *((new, old) for old, new in (stand_ins or {}).items())]

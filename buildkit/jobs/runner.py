@@ -62,7 +62,7 @@ class PackageRunner:
         self._calls = CompilerCalls(tree, rules, guarded=guarded)
         self._scripts = Scripts(tree.launch)
         self.stand_ins = self._scripts.stand_ins
-        """By a program's path, the script that confined commands see there."""
+        """By a path, the script, file or folder that confined commands see there."""
         self.launcher = self._scripts.launcher
         """The compiler launcher, which sends a call through the cache and the job pool."""
         self.wrap = self._scripts.wrap
@@ -158,7 +158,10 @@ class PackageRunner:
         self._scripts.stand_in_for(toolkit.compiler)
         for other in on_machine:
             self._scripts.stand_in_for(other.compiler)
-            if other.identity != toolkit.identity:
+            if stand_ins := self._rules.toolkit and self._rules.toolkit.stand_ins(other):
+                self.stand_ins |= stand_ins
+                self._calls.in_place_of[other.compiler.resolve()] = toolkit.compiler
+            elif other.identity != toolkit.identity:
                 self._calls.other_compilers[other.compiler.resolve()] = other.compiler.name, str(other.version)
         if self.runtime.cache.name == "sccache" and toolkit.gpu == "cuda" and toolkit.version.matches(">=13.3"):
             self._calls.when_cached[toolkit.compiler.resolve()] = self._scripts.nvcc_for_sccache(toolkit.compiler)

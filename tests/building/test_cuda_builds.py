@@ -238,6 +238,21 @@ def test_a_fixed_path_to_the_machines_toolkit_gives_the_release_that_was_asked_f
 
 
 @pytest.mark.usefixtures("lean_headers")
+def test_the_machines_toolkit_is_covered_for_what_reaches_it_without_a_flag(saxpy, need):
+    need("/usr/local/cuda/bin/nvcc")
+    if subprocess.run(["unshare", "-Urm", "true"], capture_output=True).returncode:
+        pytest.skip("this system allows no mount namespace")
+    makefile = MAKEFILE.format(archs="").replace("$(NVCC)", "/usr/local/cuda/bin/nvcc")
+    makefile += f"\t$(CC) -c a.c\n\t{need('gcc')} a.o -o $(PREFIX)/a -L/usr/local/cuda/lib64 -lcudart_static -lstdc++\n"
+    source = VERSIONS.replace("cuda_runtime.h", "/usr/local/cuda/include/cuda_runtime_api.h")
+    project = saxpy({"Makefile": makefile, "a.c": source}, "make")
+
+    assert "proven for 9.0" in project.run("install", "saxpy", "--arch", "9.0").ok().stdout
+
+    assert subprocess.check_output(project.prefix / "a", text=True) == "12080 12080"
+
+
+@pytest.mark.usefixtures("lean_headers")
 def test_the_nvcc_of_an_external_does_not_hide_the_toolkits(saxpy):
     project = saxpy(
         {"Makefile": MAKEFILE.format(archs="").replace("$(NVCC)", "nvcc")}, "make", **{"build-requires": ["o"]}
