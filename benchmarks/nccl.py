@@ -33,13 +33,14 @@ def run(lab: Lab) -> Iterator[Row]:
 
 
 class Nccl:
-    """Its source and one toolkit, for both sides."""
+    """Its source and CUDA 12.8, for both sides. buildkit provisions that itself, unless the machine has it."""
 
     def __init__(self, lab: Lab) -> None:
         need("make", "the system")
         lab.seed_downloads()
         self._lab, self._toolkit = lab, lab.toolkit("12.8")
-        lab.env["BUILDKIT_CUDA_HOME"] = str(self._toolkit)
+        lab.env["BUILDKIT_CUDA"] = "12.8"
+        lab.buildkit("install", "cuda-nvcc", "--prefix=prefix")  # so that no build waits for its download
         self.source = lab.unpacked(_NCCL, "--arch=8.0")
 
     def install(self, archs: str) -> tuple[float, str]:
