@@ -32,6 +32,7 @@ _CONFIGURE_TEST = re.compile(r"conftest\..*|.*(/meson-private/|CompilerId\.|Comp
 _HIP_DEVICE_ONLY = {"--genco", "--cuda-device-only", "--offload-device-only"}
 _COMPILES = {"-c", "-dc", "-dw", "--compile", "--device-c", "-cubin", "--cubin", "-ptx", "--ptx", "-fatbin", "--fatbin"}
 _SOURCES = (".c", ".C", ".s", ".S", ".cc", ".cpp", ".cxx", ".cu", ".hip")
+_HEADERS = (".h", ".H", ".hh", ".hp", ".hpp", ".HPP", ".hxx", ".h++", ".tcc")
 _NATIVE_GPU = re.compile(r"((-arch|--gpu-architecture|--offload-arch)=)?native")
 _FROM_STDIN = {"-", "/dev/stdin"}
 _KEEPS_FILES = {"-keep", "--keep", "-save-temps", "--save-temps"}
@@ -42,6 +43,7 @@ _NOT_A_HIDDEN_INPUT = re.compile(
     r"-[DUILo]|-M[FTQ]|-i(nclude|macros|system|quote)|--(pre-include|output-file|dependency-)|-Wp,"
 )
 _HOST_COMPILER = re.compile(r"-ccbin|--compiler-bindir")
+_TAKES_A_VALUE = re.compile(f"{_NOT_A_HIDDEN_INPUT.pattern}|{_HOST_COMPILER.pattern}|-X[a-z]+")
 # sccache takes the value of these for a second input, and then caches nothing, unless the two are one word.
 _UNKNOWN_TO_SCCACHE = re.compile(
     r"(\0--?(?:diag-(?:suppress|warn|error)|ftemplate-[a-z-]+|compress-mode|split-compile|Xcudafe|Xcicc|Xfatbin))\0"
@@ -242,8 +244,10 @@ def _precompiled(argv: Sequence[str], cwd: Path, variables: Mapping[str, str]) -
     gcc reads NAME.gch in place of NAME, while the cache's key holds the text of NAME. Only the source itself or the
     command line can include one.
     """
-    sources = [cwd / word for word in argv if word.endswith(_SOURCES)]
-    if not (sources or any(word.startswith("-x") for word in argv)):
+    sources = [
+        cwd / word for before, word in pairwise(argv) if word[:1] != "-" and not _TAKES_A_VALUE.fullmatch(before)
+    ]
+    if any(source.suffix in _HEADERS for source in sources):
         return True
     names = {name for source in sources for name in names_in_directives(str(source))}
     names.update(re.findall(r"\0-include[\0=]?([^\0]+)", "\0".join(argv)))

@@ -116,6 +116,14 @@ def test_a_stale_precompiled_header_leaves_nothing_in_the_cache(bench):
     assert b"later" in (bench.root / "tiny/use.o").read_bytes()
 
 
+def test_a_source_with_a_rare_suffix_and_a_forced_header_is_cached(bench):
+    bench.write("tiny/a.h", "int a;\n")
+    bench.write("tiny/a.c++", "int b;\n")
+    with bench.building(launcher="sccache") as runner:
+        bench.run(runner, runner.wrap(bench.compiler.cxx), "-include", "a.h", "-c", "a.c++", "-o", "a.o")
+        assert "0 of 1 compile step" in bench.last.cache.summary()
+
+
 def test_no_launcher_writes_no_cache(bench):
     assert compile_one(bench, launcher="none") is None
     assert not (bench.root / "cache_dir").exists()
